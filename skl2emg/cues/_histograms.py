@@ -1,0 +1,148 @@
+"""Dense SIFT, HOG and LBP: three grids of local histograms, computed in one way.
+
+Each pixel votes into a few planes. Smoothing a plane gives, at every pixel, one entry of the
+histogram of a spatial bin centred there. A descriptor then only reads a grid of bin centres,
+weights them and normalises.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from skl2emg._device import device_of
+from skl2emg._jit import Array, stage
+from skl2emg._simd import Column, column, padded, starting_at
+from skl2emg.cues._tile import Tile
+
+HISTOGRAMS = {"sift": (4, 8), "rootsift": (4, 8), "hog": (2, 9), "lbp": (1, 59)}
+"""Spatial bins along a side, and planes."""
+
+_CLIP = 0.2
+# A descriptor weaker than this is rounding noise on a flat area, and is not scaled up.
+_MIN_NORM = 1e-5
+# Neighbours closer than this count as equal, so that rounding never decides a pattern.
+_LBP_TIE = 1e-6
+_RING = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
+
+
+def _uniform_labels() -> Array:
+    """Number the 58 patterns with at most two changes around the ring; the rest are 58."""
+    codes = np.arange(256)
+    uniform = np.bitwise_count(codes ^ ((codes >> 1) | (codes & 1) << 7)) <= 2
+    return np.where(uniform, np.cumsum(uniform) - 1, 58).astype(np.uint8)
+
+
+def _patterns(tile: Tile) -> Iterator[Array]:
+    xp, (height, width) = tile.xp, tile.grey.shape
+    framed, threshold = xp.pad(tile.grey, 1, mode="edge"), tile.grey + _LBP_TIE
+    codes = xp.zeros((height, width), xp.uint8)
+    for bit, (r, c) in enumerate(_RING):
+        brighter = framed[1 + r : 1 + r + height, 1 + c : 1 + c + width] > threshold
+        codes |= brighter.astype(xp.uint8) << bit
+    labels = xp.asarray(_uniform_labels())[codes]
+    return ((labels == k).astype(xp.float32) for k in range(59))
+
+
+@stage
+def histogram_kernel(
+    problem: int,
+    doubles: Column,
+    singles: Column,
+    planes: Array,
+    starts: Array,
+    offsets: Array,
+    weights: Array,
+    clip: float,
+    root: bool,
+    out: Array,
+) -> None:
+    """Read one descriptor; normalise, clip, normalise; and perhaps take Hellinger's root."""
+    source, descriptor = starting_at(planes, starts, problem), column(out, problem, 0)
+    squares = 0.0
+    for k in range(len(offsets)):
+        value = source[offsets[k]] * weights[k]
+        singles[k] = value
+        squares += value * value
+    scale = 1.0 / max(math.sqrt(squares), _MIN_NORM)
+    total = 0.0
+    for k in range(len(offsets)):
+        value = min(singles[k] * scale, clip)
+        singles[k] = math.sqrt(max(value, 0.0)) if root else value
+        total += singles[k] * singles[k]
+    scale = 1.0 / max(math.sqrt(total), _CLIP)
+    for k in range(len(offsets)):
+        descriptor[k] = singles[k] * scale
+
+
+@dataclass(frozen=True)
+class HistogramGrid:
+    """One kind of descriptor at one scale, on a grid that starts at the top left corner."""
+
+    kind: str
+    bin_size: int
+    step: int
+    smooth: bool
+
+    @property
+    def n_planes(self) -> int:
+        return HISTOGRAMS[self.kind][1]
+
+    @property
+    def n_features(self) -> int:
+        return HISTOGRAMS[self.kind][0] ** 2 * self.n_planes
+
+    @property
+    def patch_size(self) -> int:
+        return HISTOGRAMS[self.kind][0] * self.bin_size
+
+    @property
+    def span(self) -> int:
+        """The pixels that must lie in the image. As in VLFeat, SIFT needs only its bin centres."""
+        return 3 * self.bin_size + 1 if "sift" in self.kind else self.patch_size
+
+    @property
+    def radius(self) -> int:
+        """How far beyond its span a descriptor reads."""
+        return self.bin_size + math.ceil(self.bin_size / 2) + 1
+
+    def planes(self, tile: Tile) -> Array:
+        """Return the smoothed votes of a tile, as (n_planes, height, width)."""
+        size = self.bin_size
+        grey = tile.smooth(size / 6) if self.smooth else tile.grey
+        if "sift" in self.kind:
+            votes, mask = tile.orientations(grey, 8), np.bartlett(2 * size + 1)[1:-1] / size
+        else:
+            votes = tile.orientations(grey, 9, np.pi) if self.kind == "hog" else [*_patterns(tile)]
+            # An odd length keeps the mask centred; the box starts size // 2 before its pixel.
+            mask = (np.arange(size | 1) < size) / size
+        return tile.xp.stack([tile.device.correlate_separable(v, mask, mask) for v in votes])
+
+    def _bins(self) -> tuple[Array, Array]:
+        """Return the centres of the spatial bins along a side of the span, and their weights."""
+        size, bins = self.bin_size, np.arange(HISTOGRAMS[self.kind][0])
+        if "sift" not in self.kind:
+            return bins * size + size // 2, np.ones(len(bins))
+        # VLFeat's flat window: each bin takes the mean of a Gaussian of two bins over itself.
+        distances = np.add.outer((bins - 1.5) * size, np.arange(1 - size, size))
+        return bins * size, np.exp(-0.5 * (distances / (2 * size)) ** 2).mean(axis=1)
+
+    def descriptors(self, planes: Array, rows: Array, columns: Array) -> Iterator[Array]:
+        """Yield (n_features, count) batches for spans that start at these pixels of the planes."""
+        device = device_of(planes)
+        n_planes, height, width = planes.shape
+        centres, weights = self._bins()
+        spatial = np.add.outer(centres * width, centres)
+        offsets = np.add.outer(spatial, np.arange(n_planes) * height * width).ravel()
+        weights = np.repeat(np.outer(weights, weights), n_planes).astype(np.float32)
+        layout = device.xp.asarray(offsets), device.xp.asarray(weights)
+        clip, root = (1.0, True) if self.kind == "lbp" else (_CLIP, self.kind == "rootsift")
+        starts, batch = rows * width + columns, device.batch_bytes // (8 * len(offsets))
+        for first in range(0, len(starts), batch):
+            count = min(batch, len(starts) - first)
+            out = device.empty((len(offsets), padded(count)), np.float32)
+            some = device.xp.asarray(np.resize(starts[first : first + count], out.shape[1]))
+            arguments = planes.ravel(), some, *layout, clip, root, out
+            device.launch(histogram_kernel, count, (0, len(offsets)), *arguments)
+            yield out[:, :count]

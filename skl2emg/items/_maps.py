@@ -1,0 +1,269 @@
+"""Readers at the start of a chain: of an image's cues or histograms, or of given arrays."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from skl2emg._device import Device
+from skl2emg._jit import Array
+from skl2emg.cues import CUES, HistogramGrid, Tile, compute_cues, count_channels
+from skl2emg.cues._tile import to_grey
+from skl2emg.images import Intensities, Picture, Source
+from skl2emg.images._intensities import full_scale
+from skl2emg.images._picture import strips
+from skl2emg.items._reader import Level, Reader, Window, once
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What happens to an image before any feature is measured."""
+
+    intensities: Intensities
+    n_bands: int | None
+    """The number of bands that features need, or None if they take any image."""
+    scales: tuple[float, ...]
+    max_side: int | None
+
+    def shapes(self, height: int, width: int) -> list[tuple[int, int]]:
+        """Return the image's size at each scale."""
+        shrink = min(1.0, (self.max_side or np.inf) / max(height, width))
+        factors = [shrink * scale for scale in self.scales]
+        return [(max(1, round(height * f)), max(1, round(width * f))) for f in factors]
+
+
+def _resized(plane: Array, shape: tuple[int, int]) -> Array:
+    method = cv2.INTER_AREA if math.prod(shape) <= plane.size else cv2.INTER_CUBIC
+    return cv2.resize(plane, shape[::-1], interpolation=method)
+
+
+def _level(image_shape: tuple[int, int], shape: Any) -> Level:
+    """Return the grid that covers an image evenly."""
+    down, across = image_shape[0] / shape[0], image_shape[1] / shape[1]
+    return Level(tuple(shape), (down / 2 - 0.5, across / 2 - 0.5), (down, across), down)
+
+
+def subgrid(level: Level, span: int, step: int, size: float) -> Level:
+    """Return the grid of squares of ``span`` cells, ``step`` apart, that fit inside a level."""
+    n_rows, n_columns = ((length - span) // step + 1 for length in level.shape)
+    origin = level.centres((span - 1) / 2, 0), level.centres((span - 1) / 2, 1)
+    stride = level.stride[0] * step, level.stride[1] * step
+    return Level((n_rows, n_columns), origin, stride, size * level.stride[0])
+
+
+def covered(window: Window, level: int, span: int, step: int) -> Window:
+    """Return the cells that the squares of a window cover, in the level that they come from."""
+    rows, columns = (slice(s.start * step, (s.stop - 1) * step + span) for s in window[1:3])
+    return Window(level, rows, columns)
+
+
+def mostly_valid(valid: Array | None, span: int, step: int) -> Array | None:
+    """Return which squares have data in more than half of their cells."""
+    if valid is None or valid.all():
+        return None
+    sums: Array = cv2.integral(np.ascontiguousarray(valid, np.uint8))
+    rows = sums[span::step] - sums[:-span:step]
+    return 2 * (rows[:, span::step] - rows[:, :-span:step]) > span * span
+
+
+def too_small(reader: Reader, level: Level, span: int, setting: str) -> ValueError:
+    """Return the error for an image whose largest level is shorter than a span."""
+    height, width = reader.image_shape or level.shape
+    least = max(
+        int(np.ceil(side + (span - length) * stride - 1e-9))
+        for side, length, stride in zip((height, width), level.shape, level.stride)
+        if length < span
+    )
+    return ValueError(
+        f"{reader.name} is {height}x{width}; {setting} needs at least {least}x{least}."
+    )
+
+
+class _ImageReader(Reader):
+    """The base of readers that measure an image, perhaps at several scales."""
+
+    image_shape: tuple[int, int]
+
+    def __init__(self, source: Source, device: Device, preparation: Preparation) -> None:
+        super().__init__(source.name, source.header[:2], device)
+        self._source, self._preparation = source, preparation
+        self._shapes = preparation.shapes(*self.image_shape)
+        found, wanted = source.header.n_bands, preparation.n_bands
+        if wanted not in (None, found) and not (wanted in (1, 3) and found in (1, 3, 4)):
+            raise self._wrong_bands()
+
+    def _wrong_bands(self) -> ValueError:
+        return ValueError(
+            f"{self.name} has {self._source.header.n_bands} bands, but these features need "
+            f'{self._preparation.n_bands}. features="bands" takes any number, the same in every '
+            'image, and features="l2emg" takes any mix.'
+        )
+
+    @once
+    def _picture(self) -> Picture:
+        picture = self._source.load()
+        pixels, wanted = picture.pixels, self._preparation.n_bands
+        if pixels.shape[2] == 4 and wanted != 4:
+            alpha = pixels[..., 3]
+            if alpha.min() == alpha.max() and alpha[0, 0] in (full_scale(pixels.dtype), 255):
+                picture.pixels = pixels[..., :3]
+            elif wanted:
+                raise self._wrong_bands()
+        self._preparation.intensities.check(picture, self.name)
+        return picture
+
+    def _bands(self, pixels: Array) -> Array:
+        """Return (n_bands, height, width) intensities."""
+        bands = self._preparation.intensities.apply(pixels.transpose(2, 0, 1))
+        wanted = self._preparation.n_bands
+        if wanted == len(bands):
+            return bands
+        return bands.repeat(3, axis=0) if wanted == 3 else to_grey(bands)[None]
+
+    @once
+    def _rescaled(self, shape: tuple[int, int]) -> Array:
+        pixels = self._picture().pixels
+        # Across first, a strip at a time, so that the full image never exists in float32.
+        narrow = [
+            [_resized(band, (len(band), shape[1])) for band in self._bands(pixels[rows])]
+            for rows in strips(pixels.shape)
+        ]
+        return np.stack([_resized(np.concatenate(band), shape) for band in zip(*narrow)])
+
+    @once
+    def _valid_pixels(self, shape: tuple[int, int]) -> Array | None:
+        valid = self._picture().valid
+        if valid is None or valid.shape == shape:
+            return valid
+        return _resized(np.ascontiguousarray(valid) * np.uint8(255), shape) > 127
+
+    def _valid_in(self, shape: tuple[int, int], window: Window) -> Array | None:
+        return window.crop(self._valid_pixels(shape))
+
+    def _tile(
+        self, shape: tuple[int, int], window: Window, radius: int
+    ) -> tuple[Tile, tuple[slice, slice]]:
+        """Return some pixels with a margin around them, and where they lie in that."""
+        rows, columns = (slice(max(s.start - radius, 0), s.stop + radius) for s in window[1:3])
+        upload = self.device.xp.asarray
+        if shape == self.image_shape:
+            bands = self._bands(upload(self._picture().pixels[rows, columns]))
+        else:
+            bands = upload(np.ascontiguousarray(self._rescaled(shape)[:, rows, columns]))
+        down = slice(window.rows.start - rows.start, window.rows.stop - rows.start)
+        across = slice(window.columns.start - columns.start, window.columns.stop - columns.start)
+        return Tile(bands, (rows.start, columns.start), shape), (down, across)
+
+
+class CueReader(_ImageReader):
+    """Named cues at every pixel, with one level for each scale of the image."""
+
+    def __init__(
+        self, source: Source, device: Device, preparation: Preparation, names: tuple[str, ...]
+    ) -> None:
+        super().__init__(source, device, preparation)
+        self._names = names
+        self.levels = [_level(self.image_shape, shape) for shape in self._shapes]
+        self.n_features = self.footprint = count_channels(names, preparation.n_bands or 1)
+
+    def valid(self, window: Window) -> Array | None:
+        return self._valid_in(self._shapes[window.level], window)
+
+    def block(self, window: Window) -> Array:
+        radius = max(CUES[name].radius for name in self._names)
+        return compute_cues(self._names, *self._tile(self._shapes[window.level], window, radius))
+
+
+class HistogramReader(_ImageReader):
+    """SIFT, HOG or LBP, with one level for each size and scale that fits in the image."""
+
+    def __init__(
+        self, source: Source, device: Device, preparation: Preparation, grids: Sequence[HistogramGrid]
+    ) -> None:
+        super().__init__(source, device, preparation)
+        self._parts = [(s, grid) for s in self._shapes for grid in grids if min(s) >= grid.span]
+        if not self._parts:
+            grid, level = min(grids, key=lambda g: g.span), _level(self.image_shape, max(self._shapes))
+            raise too_small(self, level, grid.span, f"{grid.kind} on {grid.patch_size} pixels")
+        self.levels = [
+            subgrid(_level(self.image_shape, shape), grid.span, grid.step, grid.patch_size)
+            for shape, grid in self._parts
+        ]
+        self.n_features = grids[0].n_features
+        self.footprint = max(self.n_features, 2 * grids[0].n_planes * grids[0].step ** 2)
+
+    def valid(self, window: Window) -> Array | None:
+        shape, grid = self._parts[window.level]
+        pixels = covered(window, 0, grid.span, grid.step)
+        return mostly_valid(self._valid_in(shape, pixels), grid.span, grid.step)
+
+    def read(self, window: Window) -> Iterator[Array]:
+        shape, grid = self._parts[window.level]
+        tile, _ = self._tile(shape, covered(window, 0, grid.span, grid.step), grid.radius)
+        rows, columns = (c * grid.step - corner for c, corner in zip(window.cells(), tile.corner))
+        return grid.descriptors(grid.planes(tile), rows, columns)
+
+
+def _as_block(picture: Picture, window: Window, device: Device) -> Array:
+    values = picture.pixels[window.rows, window.columns].transpose(2, 0, 1)
+    dtype = np.float64 if values.dtype.itemsize > 4 else np.float32
+    return device.xp.asarray(np.array(values, dtype, order="C"))
+
+
+class CallableReader(_ImageReader):
+    """The map that a user's function makes of the whole image, at each scale."""
+
+    def __init__(
+        self, source: Source, device: Device, preparation: Preparation, function: Callable[..., Any]
+    ) -> None:
+        super().__init__(source, device, preparation)
+        self._maps = [self._call(function, shape) for shape in self._shapes]
+        self.levels = [_level(self.image_shape, map_.pixels.shape[:2]) for map_ in self._maps]
+        self.n_features = self.footprint = self._maps[0].pixels.shape[2]
+
+    def _call(self, function: Callable[..., Any], shape: tuple[int, int]) -> Picture:
+        same = shape == self.image_shape
+        bands = self._bands(self._picture().pixels) if same else self._rescaled(shape)
+        values = np.asanyarray(function(bands[0] if len(bands) == 1 else np.dstack(bands)))
+        if values.ndim not in (2, 3) or not values.size or values.dtype.kind not in "biuf":
+            raise ValueError(
+                f"features must return a real (height, width, n) array, but for {self.name} it "
+                f"returned {values.dtype} of shape {values.shape}."
+            )
+        return Picture(np.atleast_3d(values), self._valid_pixels(values.shape[:2]))
+
+    def valid(self, window: Window) -> Array | None:
+        return window.crop(self._maps[window.level].valid)
+
+    def block(self, window: Window) -> Array:
+        return _as_block(self._maps[window.level], window, self.device)
+
+
+class ArrayReader(Reader):
+    """A given (height, width, n) map; or, if not ``placed``, (N, 1, D) descriptors."""
+
+    def __init__(self, source: Source, device: Device, placed: bool) -> None:
+        shape = source.header[:2]
+        super().__init__(source.name, shape if placed else None, device)
+        self._source, self.levels = source, [_level(shape, shape)]
+        self.n_features = self.footprint = source.header.n_bands
+
+    @once
+    def _picture(self) -> Picture:
+        return self._source.load()
+
+    def valid(self, window: Window) -> Array | None:
+        return window.crop(self._picture().valid)
+
+    def block(self, window: Window) -> Array:
+        return _as_block(self._picture(), window, self.device)
+
+    def read(self, window: Window) -> Iterator[Array]:
+        if self.image_shape is not None:
+            return super().read(window)
+        rows = self._picture().pixels[window.rows, 0]
+        rows = rows if window.picks is None else rows[window.picks]
+        return (self.device.xp.asarray(rows[some]).T for some in self._batches(window))

@@ -1,0 +1,202 @@
+"""One Gaussian mixture for each image."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+from sklearn.utils.validation import check_is_fitted
+
+from skl2emg._jit import Array
+from skl2emg.coding import centred
+from skl2emg.items import Item, ItemList, Reader, as_items
+from skl2emg.items._reductions import labelled
+from skl2emg.mixture import Mixture, fit_mixture, log_densities
+from skl2emg.sampling import Sample, draw_seed, sample_axes
+from skl2emg.steps import NONE, ListStep, integer, one_of
+
+# Full covariances of more dimensions than this need more descriptors than an image has.
+_WIDE, _REDUCED = 40, 24
+_PCA_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class _Summarise(Sample):
+    """Sample an image's descriptors, project them, and fit their mixture."""
+
+    mean: Array | None
+    axes: Array | None
+    settings: dict[str, Any]
+
+    def project(self, points: Array) -> Array:
+        return points if self.axes is None else centred(points, self.mean) @ self.axes
+
+    def visit(self, reader: Reader, index: int) -> Iterator[Array]:
+        return map(self.project, super().visit(reader, index))
+
+    def finish(self, reader: Reader, values: Iterator[Array]) -> Mixture:
+        rng = np.random.default_rng(self.seed)
+        return fit_mixture(super().finish(reader, values), rng=rng, **self.settings)
+
+
+class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
+    """Fit a Gaussian mixture to each image's descriptors: from `Descriptors` to `Mixture` objects.
+
+    This is the step that does the work of all those before it.
+
+    Parameters
+    ----------
+    n_components : int or "mdl", default=3
+        The components of each mixture; those that end up empty are dropped. ``"mdl"`` starts from
+        ``max_components``, merges them one by one, and keeps the shortest description length.
+    covariance_type : {"full", "diag"}, default="full"
+        The form of the components' covariances.
+    pca_components : int, "auto" or None, default="auto"
+        The dimensions that one PCA, learned by `fit`, reduces all images to. ``"auto"`` reduces
+        descriptors of more than 40 dimensions to 24, and leaves others alone.
+    reg_covar : float, default=1e-3
+        Added to every variance, as a share of the training descriptors' mean variance.
+    max_components : int, default=10
+        Where ``"mdl"`` starts.
+    max_descriptors : int or None, default=4000
+        How many of each image's descriptors to sample, or None for all.
+    max_iter : int, default=50
+        The most EM steps.
+    tol : float, default=1e-3
+        EM stops when a step gains less than this, in nats per descriptor and dimension.
+    random_state : int, RandomState or None, default=0
+        Gives one seed, which every image's sample and start use.
+    n_jobs, memory, verbose, device
+        See :ref:`running`.
+
+    Attributes
+    ----------
+    pca_mean_ : array of shape (D,) or None
+        The PCA maps x to ``pca_axes_ @ (x - pca_mean_)``.
+    pca_axes_ : array of shape (n, D) or None
+        Orthogonal axes.
+    reg_covar_ : float
+        What is added to every variance.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skl2emg import MixtureExtractor
+    >>> points = np.random.default_rng(0).normal(size=(600, 2)) + np.repeat([[0], [9]], 300, axis=0)
+    >>> MixtureExtractor("mdl").fit_transform([points])
+    [Mixture(2 components, 2 features)]
+    """
+
+    _rules: ClassVar = {
+        "n_components": integer(1) | one_of("mdl"),
+        "pca_components": integer(1) | one_of("auto", None),
+        "max_components": integer(1),
+        "max_descriptors": integer(1) | NONE,
+    }
+
+    def __init__(
+        self,
+        n_components: int | str = 3,
+        *,
+        covariance_type: str = "full",
+        pca_components: int | str | None = "auto",
+        reg_covar: float = 1e-3,
+        max_components: int = 10,
+        max_descriptors: int | None = 4000,
+        max_iter: int = 50,
+        tol: float = 1e-3,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        memory: Any = None,
+        verbose: int = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.pca_components = pca_components
+        self.reg_covar = reg_covar
+        self.max_components = max_components
+        self.max_descriptors = max_descriptors
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.verbose = verbose
+        self.device = device
+
+    def _items(self, X: Any) -> list[Item]:
+        self._validate()
+        return as_items(X, self, self._evaluator(), descriptors=True)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the PCA, if there is one.
+
+        Parameters
+        ----------
+        X : list
+            For each image, `Descriptors`, a `FeatureMap`, or an (N, D) or (height, width, D) array.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted step.
+        """
+        items = self._items(X)
+        self.n_descriptor_features_, self.seed_ = items[0].open().n_features, draw_seed(self.random_state)
+        n_kept: Any = self.pca_components
+        if n_kept == "auto":
+            n_kept = _REDUCED if self.n_descriptor_features_ > _WIDE else None
+        self.pca_mean_ = self.pca_axes_ = None
+        if n_kept is not None:
+            self.pca_mean_, self.pca_axes_, self.variances_ = sample_axes(items, n_kept, _PCA_SAMPLE, self.seed_, self._evaluator())
+        return self
+
+    def _reduction(self) -> _Summarise:
+        check_is_fitted(self)
+        mdl = self.n_components == "mdl"
+        settings = {
+            "n_components": self.max_components if mdl else self.n_components,
+            "mdl": mdl,
+            "diagonal": self.covariance_type == "diag",
+            "reg_covar": self.reg_covar,
+            "max_iter": self.max_iter,
+            "tol": self.tol,
+        }
+        axes = None if self.pca_axes_ is None else self.pca_axes_.T.astype(np.float32)
+        sample = self.max_descriptors, self.seed_, self.n_descriptor_features_
+        return _Summarise(*sample, self.pca_mean_, axes, settings)
+
+    def transform(self, X: Any) -> ItemList:
+        """Return one `Mixture` for each entry of a list like `fit`'s."""
+        reduction = self._reduction()
+        return ItemList(self._evaluator().reduce(self._items(X), reduction))
+
+    def segment(self, descriptors: Item, mixture: Mixture | None = None) -> Array:
+        """Say which component of an image's mixture covers each pixel.
+
+        Parameters
+        ----------
+        descriptors : Descriptors or FeatureMap
+            One image's item.
+        mixture : Mixture, optional
+            The image's mixture, if it is at hand.
+
+        Returns
+        -------
+        array of int, of the image's (height, width)
+            The likeliest component of the descriptor nearest to each pixel.
+        """
+        [item], project = self._items([descriptors]), self._reduction().project
+        mixture, reader = mixture or self.transform([item])[0], item.open()
+        rows, columns = np.rint(reader.places()[:, :2]).astype(int).T
+        labels = np.empty(reader.starts()[-1], int)
+        for window in map(reader.restrict, reader.windows()):
+            for batch, numbers in labelled(reader, window, reader.numbers(window)):
+                labels[numbers] = log_densities(mixture, project(batch)).argmax(axis=0)
+        image = np.full(reader.image_shape or (), -1)
+        image[rows[::-1], columns[::-1]] = labels[reader.listed()][::-1]
+        return image[tuple(distance_transform_edt(image < 0, return_distances=False, return_indices=True))]

@@ -1,0 +1,54 @@
+"""The vocabulary of a Fisher vector: k-means, then EM, as soft as the images need."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from skl2emg._jit import Array
+from skl2emg.mixture._diagonal import _MIN_MASS, DiagonalModel, em_step
+from skl2emg.mixture._kmeans import Mapper, kmeans, row_chunks
+
+# Even a sharp vocabulary adds this share of the largest variance, as VLFeat's experiments do.
+_MIN_VARIANCE_SHARE = 1e-4
+
+
+def between_share(points: Array, sizes: Sequence[int]) -> float:
+    """Return the share of centred points' variance that lies between their images."""
+    counts = np.array(sizes)[:, None]
+    sums = np.add.reduceat(points, np.r_[0, np.cumsum(sizes)[:-1]], dtype=np.float64)
+    total = np.einsum("ij,ij->", points, points, dtype=np.float64)
+    return float((sums**2 / counts).sum() / total) if total else 0.0
+
+
+def fit_vocabulary(
+    points: Array,
+    sizes: Sequence[int],
+    n_components: int,
+    *,
+    softness: float | None,
+    max_iter: int,
+    tol: float,
+    rng: np.random.Generator,
+    mapper: Mapper = map,
+    upload: Callable[[Array], Array] = np.asarray,
+) -> tuple[DiagonalModel, float]:
+    """Fit centred float32 points, of which each image gave ``sizes``. Also return the softness."""
+    variances = np.einsum("ij,ij->j", points, points, dtype=np.float64) / len(points)
+    if softness is None:
+        softness = 0.0
+    floor = softness * variances + _MIN_VARIANCE_SHARE * (variances.max() or 1.0)
+    import os
+    w = (variances+floor)**(-0.5*float(os.environ.get("WH",0)))
+    centres, labels = kmeans(points*w.astype("f4"), n_components, rng, 10, 5e-3, mapper)
+    centres = centres/w
+    counts = np.maximum(np.bincount(labels, minlength=n_components), _MIN_MASS)
+    pooled = np.mean((points[::8] - centres[labels[::8]]) ** 2, axis=0, dtype=np.float64)
+    start = np.tile(pooled + floor, (n_components, 1))
+    model = DiagonalModel(counts / counts.sum(), centres.astype(float), start)
+    chunks, previous = [upload(chunk) for chunk in row_chunks(points)], -np.inf
+    for _ in range(max_iter):
+        model, score = em_step(model, chunks, floor, mapper)
+        if abs(score - previous) < tol * points.shape[1]:
+            break
+        previous = score
+    return model, softness
