@@ -6,7 +6,8 @@ centred first and summed in float64, because raw second moments cancel.
 
 **Sliding**, for a dense grid. Cut the map into vertical bands, one step wide. Moving down one row
 of patches adds a few cells to each band's sum and removes a few. A patch is then the sum of
-neighbouring bands. Where the step does not divide the patch, each band is cut in two.
+neighbouring bands. Where the step does not divide the patch, each band is cut in two. Each row is
+first dealt out by column modulo step, so that neighbouring bands lie in neighbouring lanes.
 
 **Direct**, for scattered patches, for values so wide that sliding would lose ``reg_covar`` in
 rounding, and for GPUs: each patch sums its own cells around its own centre.
@@ -15,6 +16,7 @@ Both give *packed Gaussians*: columns that hold the covariance (its lower triang
 diagonal), the mean and the count.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -26,7 +28,7 @@ from skl2emg._simd import WIDTH, Column, aligned, block, column, padded, scratch
 
 # Sliding sums err by about 1e-15 times the squared range. This keeps that 1e-4 of reg_covar.
 _MAX_SQUARED_RANGE = 1e11
-# What one patch of a sliding grid costs beside its 2 step^2 cells, in cells summed directly.
+# What one patch of a sliding grid costs beside its step^2 cells, in cells summed directly.
 _SLIDING_OVERHEAD = 10
 
 
@@ -126,7 +128,7 @@ def _slide(
     features: Array,
     valid: Array,
     centre: Array,
-    bands: tuple[tuple[Array, Array, Array, Array, int], ...],
+    bands: tuple[tuple[Array, Array, Array, int], ...],
     rows: tuple[int, int, int, int],
     shape: tuple[int, int, bool],
     reg_covar: float,
@@ -139,16 +141,16 @@ def _slide(
     for i in range(shape[0]):
         work[i] = centre[i]
     for r in range(first_row, last_row):
-        for sums, starts, opening, moving, n_terms in bands:
+        for sums, opening, moving, n_terms in bands:
             for first in range(0, n_columns + n_terms - 1, WIDTH):
                 band = block(first)
-                values, flags = starting_at(features, starts, band), starting_at(valid, starts, band)
+                values, flags = column(features, band, 0), column(valid, band, 0)
                 cells = moving if r else opening
                 _add_cells(column(sums, band, 0), work, values, flags, cells, r * row_shift, shape)
         for first in range(0, n_columns, WIDTH):
             for k in range(len(out)):
                 total[k] = 0.0
-            for sums, _, _, _, n_terms in bands:
+            for sums, _, _, n_terms in bands:
                 for t in range(0, n_terms - 1, 2):
                     a, b = column(sums, block(first), t), column(sums, block(first), t + 1)
                     for k in range(len(out)):
@@ -161,7 +163,7 @@ def _slide(
             _to_gaussian(total, work, target, shape[0], shape[2], reg_covar)
 
 
-def _cells(width: int, columns: range, added: range, removed: range = range(0)) -> Array:
+def _cells(width: int, columns: Array, added: range, removed: range = range(0)) -> Array:
     """List the offsets and signs of the cells in some rows and columns, in groups of four."""
     offsets = np.add.outer(np.array([*added, *removed]) * width, columns).ravel()
     cells = np.zeros((2, -(-len(offsets) // 4) * 4), np.int64)
@@ -170,28 +172,50 @@ def _cells(width: int, columns: range, added: range, removed: range = range(0)) 
     return cells
 
 
+@jit
+def _deal(rows: Array, out: Array) -> None:
+    step = out.shape[1]
+    for r in range(len(rows)):
+        for phase in range(step):
+            source, target = rows[r, phase:], out[r, phase]
+            count = (len(source) + step - 1) // step
+            for k in range(count):
+                target[k] = source[np.uintp(k * step)]
+            for k in range(count, len(target)):
+                target[np.uintp(k)] = 0
+
+
+def _dealt(planes: Array, step: int) -> Array:
+    """Lay each row out as ``step`` runs of its columns. The result is one long column."""
+    rows = planes.reshape(-1, planes.shape[-1])
+    shape = len(rows), step, -(-rows.shape[1] // step)
+    out = np.empty((math.prod(shape) + WIDTH, 1), planes.dtype)
+    out[-WIDTH:] = 0  # The last block of lanes reads this far.
+    _deal(rows, out[:-WIDTH].reshape(shape))
+    return out
+
+
 def _sliding(
     features: Array, valid: Array, centre: Array, patches: Patches, batch: int
 ) -> Iterator[tuple[Array, int]]:
     n, height, width = features.shape
     size, step, n_entries = patches.size, patches.step, patches.n_entries(n)
-    n_rows, n_columns = patches.count(height), patches.count(width)
+    n_rows, n_columns, run = patches.count(height), patches.count(width), -(-width // step)
     n_whole, remainder = divmod(size, step)
-    bands = []
-    for columns, n_terms in [(range(remainder), n_whole + 1), (range(remainder, step), n_whole)]:
-        if columns:
+    bands, phases, stride = [], np.arange(step) * run, run * step
+    for columns, n_terms in [(phases[:remainder], n_whole + 1), (phases[remainder:], n_whole)]:
+        if len(columns):
             sums = aligned((n_entries, padded(n_columns + n_terms + WIDTH)), np.float64)
             sums[:] = 0
-            starts = np.minimum(np.arange(sums.shape[1]), n_columns + n_terms - 2) * step
-            moving = _cells(width, columns, range(size - step, size), range(-step, 0))
-            bands.append((sums, starts, _cells(width, columns, range(size)), moving, n_terms))
+            moving = _cells(stride, columns, range(size - step, size), range(-step, 0))
+            bands.append((sums, _cells(stride, columns, range(size)), moving, n_terms))
     per_batch = min(max(1, batch // n_columns), n_rows)
     out = aligned((n_entries, padded(per_batch * n_columns + WIDTH)), np.float64)
     doubles = aligned((n_entries + 5 * (n + 1), WIDTH), np.float64)
-    source = features.ravel(), valid.ravel(), centre, tuple(bands)
+    source = _dealt(features, step), _dealt(valid, step), centre, tuple(bands)
     for first in range(0, n_rows, per_batch):
         last = min(first + per_batch, n_rows)
-        rows, shape = (first, last, n_columns, step * width), (n, height * width, patches.diagonal)
+        rows, shape = (first, last, n_columns, step * stride), (n, height * stride, patches.diagonal)
         _slide(*source, rows, shape, patches.reg_covar, doubles, out)
         yield out, (last - first) * n_columns
 
@@ -225,7 +249,7 @@ def _direct(
     n, height, width = features.shape
     rows, columns = np.divmod(picks, patches.count(width))
     starts = (rows * width + columns) * patches.step
-    cells = device.xp.asarray(_cells(width, range(patches.size), range(patches.size)))
+    cells = device.xp.asarray(_cells(width, np.arange(patches.size), range(patches.size)))
     out = device.empty((patches.n_entries(n), padded(min(batch, len(picks)))), np.float64)
     shape, sizes = (n, height * width, patches.diagonal), (len(out) + 5 * (n + 1), 0)
     for first in range(0, len(picks), batch):
@@ -258,8 +282,8 @@ def local_gaussians(
     n_picks = n_patches if picks is None else len(picks)
     flags = np.ones((height, width), np.float32) if valid is None else valid.astype(np.float32)
     batch = max(WIDTH, device.batch_bytes // (8 * patches.n_entries(n)))
-    sliding_cost = n_patches * (2 * patches.step**2 + _SLIDING_OVERHEAD)
-    if device is CPU and sliding_cost < n_picks * patches.size**2:
+    sliding_cost = n_patches * (patches.step**2 + _SLIDING_OVERHEAD)
+    if device is CPU and patches.step < patches.size and sliding_cost < n_picks * patches.size**2:
         low, high = (f(features, axis=(1, 2)).astype(float) for f in (np.min, np.max))
         if (high - low).max() ** 2 < _MAX_SQUARED_RANGE * patches.reg_covar:
             batches = _sliding(features, flags, (low + high) / 2, patches, batch)

@@ -79,6 +79,8 @@ _RULES = {
     "max_iter": integer(1),
     "max_side": integer(1) | NONE,
     "memory": _MEMORY | NONE,
+    "min_side": integer(1) | NONE,
+    "mirror": FLAG,
     "n_components": integer(1),
     "n_jobs": Rule(lambda x: _is_number(x, Integral) and x != 0, "a non-zero integer") | NONE,
     "n_neighbors": integer(1),

@@ -1,11 +1,13 @@
 """Filter masks, as data that every device shares. Each operator is a pair of 2-D masks."""
 
-import cv2
+from functools import cache
+
 import numpy as np
 
 from skl2emg._jit import Array
 
 
+@cache
 def gaussian(sigma: float, order: int = 0) -> Array:
     """Return a sampled Gaussian or its derivative, exact on polynomials of that order."""
     radius = int(np.ceil(3 * sigma))
@@ -43,16 +45,16 @@ OPERATORS = {
 }
 
 GABOR_WAVELENGTHS = 3 * np.sqrt(2) ** np.arange(4)
-GABOR_RADIUS = 12
+GABOR_RADIUS = 15
 
 
+@cache
 def gabor(wavelength: float, angle: float) -> tuple[Array, Array]:
     """Return the even and odd masks of a round Gabor filter, one octave wide and without DC."""
     sigma = 0.56 * wavelength
-    size = (2 * int(np.ceil(2.5 * sigma)) + 1,) * 2
-    envelope, even, odd = (
-        cv2.getGaborKernel(size, sigma, angle, length, 1.0, phase)
-        for length, phase in [(np.inf, 0), (wavelength, 0), (wavelength, np.pi / 2)]
-    )
-    total = envelope.sum()
-    return (even - envelope * even.sum() / total) / total, odd / total
+    profile = gaussian(sigma)
+    rows, columns = np.indices((len(profile),) * 2) - len(profile) // 2
+    envelope = np.outer(profile, profile)
+    wave = np.exp(2j * np.pi * (columns * np.cos(angle) + rows * np.sin(angle)) / wavelength)
+    mask = envelope * (wave - (envelope * wave).sum())
+    return mask.real.copy(), mask.imag.copy()

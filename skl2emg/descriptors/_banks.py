@@ -34,6 +34,8 @@ class _ImageStep(ListStep, auto_wrap_output_keys=None):
     intensity_range: tuple[float, float] | None
     scales: Any
     max_side: int | None
+    min_side: int | None
+    mirror: bool
     _item: ClassVar[type[Item]]
 
     def _reader(self) -> tuple[Any, int | None, dict[str, Any]]:
@@ -66,7 +68,8 @@ class _ImageStep(ListStep, auto_wrap_output_keys=None):
         else:
             low, high = map(float, self.intensity_range)
             self.offset_, self.scale_ = low, high - low
-        self.n_bands_ = max(source.header.n_bands for source in sources)
+        counts = {source.header.n_bands for source in sources}
+        self.n_bands_ = 3 if {3, 4} <= counts <= {1, 3, 4} else max(counts)  # Some have alpha.
         self._stated_range = self.intensity_range is not None
         return self
 
@@ -88,11 +91,11 @@ class _ImageStep(ListStep, auto_wrap_output_keys=None):
         reader, n_bands, settings = self._reader()
         intensities = Intensities(self.offset_, self.scale_, self._stated_range)
         n_bands = self.n_bands_ if n_bands == 0 else n_bands
-        preparation = Preparation(intensities, n_bands, as_tuple(self.scales), self.max_side)
+        preparation = Preparation(intensities, n_bands, as_tuple(self.scales), self.max_side, self.min_side, self.mirror)
         recipe = Recipe(reader, self._evaluator(), preparation=preparation, **settings)
 
         def wrap(source: Source) -> Item:
-            n_pixels = sum(map(math.prod, preparation.shapes(*source.header[:2])))
+            n_pixels = sum(math.prod(view.shape) for view in preparation.views(*source.header[:2]))
             return self._item(source, recipe, n_pixels).checked()
 
         return ItemList(map(wrap, as_sources(dict(enumerate(listed(X))), self.channel_order)))
@@ -117,6 +120,10 @@ class RawFeatureBank(_ImageStep, auto_wrap_output_keys=None):
         Factors to resize the image by. Each gives one level of the map.
     max_side : int, optional
         Shrink larger images to this longest side first.
+    min_side : int, optional
+        Never shrink the shorter side below this.
+    mirror : bool, default=False
+        Also measure the image flipped left to right, as further levels with their own positions.
     sift_step : int, default=1
         The pixels between cells of a SIFT map.
 
@@ -151,6 +158,8 @@ class RawFeatureBank(_ImageStep, auto_wrap_output_keys=None):
         intensity_range: tuple[float, float] | None = None,
         scales: float | Sequence[float] = 1.0,
         max_side: int | None = None,
+        min_side: int | None = None,
+        mirror: bool = False,
         sift_step: int = 1,
     ) -> None:
         self.features = features
@@ -158,6 +167,8 @@ class RawFeatureBank(_ImageStep, auto_wrap_output_keys=None):
         self.intensity_range = intensity_range
         self.scales = scales
         self.max_side = max_side
+        self.min_side = min_side
+        self.mirror = mirror
         self.sift_step = sift_step
 
     def _reader(self) -> tuple[Any, int | None, dict[str, Any]]:
@@ -188,7 +199,7 @@ class DenseDescriptorExtractor(_ImageStep, auto_wrap_output_keys=None):
         smooths the image for each by sigma = size / 24; the usual four are (16, 24, 32, 40).
     step : int, default=2
         The pixels between patches.
-    channel_order, intensity_range, scales, max_side
+    channel_order, intensity_range, scales, max_side, min_side, mirror
         As in `RawFeatureBank`.
 
     Examples
@@ -213,6 +224,8 @@ class DenseDescriptorExtractor(_ImageStep, auto_wrap_output_keys=None):
         intensity_range: tuple[float, float] | None = None,
         scales: float | Sequence[float] = 1.0,
         max_side: int | None = None,
+        min_side: int | None = None,
+        mirror: bool = False,
     ) -> None:
         self.descriptor = descriptor
         self.patch_size = patch_size
@@ -221,6 +234,8 @@ class DenseDescriptorExtractor(_ImageStep, auto_wrap_output_keys=None):
         self.intensity_range = intensity_range
         self.scales = scales
         self.max_side = max_side
+        self.min_side = min_side
+        self.mirror = mirror
 
     def _reader(self) -> tuple[Any, int | None, dict[str, Any]]:
         sizes, n_bins = as_tuple(self.patch_size), HISTOGRAMS[self.descriptor][0]

@@ -24,7 +24,7 @@ class KeypointDescriptorExtractor(Estimator):
 
     Parameters
     ----------
-    features : str or list of str, default=("l2emg", "location")
+    features : str or list of str, default="l2ecm"
         Named cues, as in `RawFeatureBank`. ``"location"`` is relative to the patch.
     patch_size : int, default=24
         The side of the resampled patch.
@@ -34,8 +34,8 @@ class KeypointDescriptorExtractor(Estimator):
     oriented : bool, default=True
         Turn the patch by ``keypoint.angle``, unless that is OpenCV's -1 for none.
     embedding, normalize
-        As in `LogEuclideanEmbedder`.
-    reg_covar : float, default=1e-5
+        As in `LogEuclideanEmbedder`, but ``normalize`` is on by default.
+    reg_covar : float, default=1e-3
         As in `LocalGaussianExtractor`.
     channel_order : {"bgr", "rgb"}, default="bgr"
         The order of colours in arrays. The default is OpenCV's.
@@ -50,21 +50,21 @@ class KeypointDescriptorExtractor(Estimator):
     >>> keypoints = [cv2.KeyPoint(20, 30, 4), cv2.KeyPoint(500, 30, 4)]
     >>> kept, descriptors = KeypointDescriptorExtractor().compute(image, keypoints)
     >>> len(kept), descriptors.shape, descriptors.dtype.name
-    (1, (1, 210), 'float32')
+    (1, (1, 78), 'float32')
     """
 
     _rules: ClassVar = {"patch_size": integer(2), "magnification": POSITIVE | NONE, "oriented": FLAG}
 
     def __init__(
         self,
-        features: str | Sequence[str] = ("l2emg", "location"),
+        features: str | Sequence[str] = "l2ecm",
         *,
         patch_size: int = 24,
         magnification: float | None = 6.0,
         oriented: bool = True,
         embedding: str = "auto",
-        normalize: bool = False,
-        reg_covar: float = 1e-5,
+        normalize: bool = True,
+        reg_covar: float = 1e-3,
         channel_order: str = "bgr",
         intensity_range: tuple[float, float] | None = None,
     ) -> None:

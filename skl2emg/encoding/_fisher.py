@@ -30,14 +30,14 @@ class FisherVectorEncoder(Encoder, auto_wrap_output_keys=None):
     pca_components : int or None, default=80
         The dimensions to keep, or all if there are fewer. None skips the PCA.
     softness : float or "auto", default="auto"
-        The share of the data's variance that is added to every component's. 0 is plain EM, which
+        The share of the data's variance that is added to every component's after EM. 0 is plain EM, which
         suits scenes and objects. Uniform textures need more, or each image falls into a few
         components. ``"auto"`` chooses by how much of the variance lies between training images.
     max_descriptors : int, optional
         The size of the sample to learn from. The default is 1,000 for each component.
     max_iter : int, default=50
         The most EM steps.
-    tol : float, default=2e-4
+    tol : float, default=5e-4
         EM stops when a step gains less than this, in nats per descriptor and dimension.
     random_state : int, RandomState or None, default=0
         Seeds the sample and the k-means start.
@@ -84,7 +84,7 @@ class FisherVectorEncoder(Encoder, auto_wrap_output_keys=None):
         softness: float | str = "auto",
         max_descriptors: int | None = None,
         max_iter: int = 50,
-        tol: float = 2e-4,
+        tol: float = 5e-4,
         random_state: Any = 0,
         n_jobs: int | None = None,
         memory: Any = None,

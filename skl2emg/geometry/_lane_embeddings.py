@@ -31,6 +31,8 @@ _SYMMETRIC_RANGE = 1e9
 # A triangular factor's range is the square root of that, and its off-diagonal entries
 # amplify the error of the rule.
 _TRIANGULAR_RANGE = 1e5
+# Its error is about 1e-5 of the result's length, which is unbounded.
+_MAX_TRIANGULAR_LENGTH = 80.0
 
 
 @stage
@@ -158,7 +160,7 @@ def _list_entries(
     for k in range(len(entries)):
         value = matrix[entries[k]] * weights[k]
         descriptor[k] = value
-        total += value
+        total += value * value
     check[0] = total
 
 
@@ -229,8 +231,9 @@ def embed_packed(
     constants = map(xp.asarray, (rule, entries, weights))
     sizes = (scratch_size(n + 1),) * 2
     device.launch(KERNELS[_FORMS[embedding]], count, sizes, packed, n, *constants, out)
-    # The last row is each descriptor's sum. Those out of the rule's range take the definition.
-    failed = xp.flatnonzero(~xp.isfinite(out[-1, :count]))
+    # The last row holds squared lengths, or NaN out of the rule's range. Those take the definition.
+    longest = _MAX_TRIANGULAR_LENGTH if embedding == "de" else np.inf
+    failed = xp.flatnonzero(~(out[-1, :count] < longest**2))
     if len(failed):
         means, covariances = unpack(device.download(packed[:, failed]), n, False)
         covariances = spectral(lambda values: _floored(values, least_variance), covariances)

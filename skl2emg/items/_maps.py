@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -18,6 +18,17 @@ from skl2emg.images._picture import strips
 from skl2emg.items._reader import Level, Reader, Window, once
 
 
+class View(NamedTuple):
+    """An image, resized and perhaps flipped left to right."""
+
+    shape: tuple[int, int]
+    mirrored: bool
+
+    def orient(self, array: Array, axis: int) -> Array:
+        """Flip an array, whose columns run along the axis, if this view is flipped."""
+        return np.flip(array, axis) if self.mirrored and array is not None else array
+
+
 @dataclass(frozen=True)
 class Preparation:
     """What happens to an image before any feature is measured."""
@@ -27,12 +38,16 @@ class Preparation:
     """The number of bands that features need, or None if they take any image."""
     scales: tuple[float, ...]
     max_side: int | None
+    min_side: int | None = None
+    mirror: bool = False
 
-    def shapes(self, height: int, width: int) -> list[tuple[int, int]]:
-        """Return the image's size at each scale."""
+    def views(self, height: int, width: int) -> list[View]:
+        """Return the versions of an image that are measured."""
         shrink = min(1.0, (self.max_side or np.inf) / max(height, width))
-        factors = [shrink * scale for scale in self.scales]
-        return [(max(1, round(height * f)), max(1, round(width * f))) for f in factors]
+        least = min(1.0, (self.min_side or 0) / min(height, width))
+        factors = [max(shrink * scale, least) for scale in self.scales]
+        shapes = [(max(1, round(height * f)), max(1, round(width * f))) for f in factors]
+        return [View(shape, mirrored) for mirrored in [False, True][: 1 + self.mirror] for shape in shapes]
 
 
 def _resized(plane: Array, shape: tuple[int, int]) -> Array:
@@ -90,7 +105,7 @@ class _ImageReader(Reader):
     def __init__(self, source: Source, device: Device, preparation: Preparation) -> None:
         super().__init__(source.name, source.header[:2], device)
         self._source, self._preparation = source, preparation
-        self._shapes = preparation.shapes(*self.image_shape)
+        self._views = preparation.views(*self.image_shape)
         found, wanted = source.header.n_bands, preparation.n_bands
         if wanted not in (None, found) and not (wanted in (1, 3) and found in (1, 3, 4)):
             raise self._wrong_bands()
@@ -140,22 +155,22 @@ class _ImageReader(Reader):
             return valid
         return _resized(np.ascontiguousarray(valid) * np.uint8(255), shape) > 127
 
-    def _valid_in(self, shape: tuple[int, int], window: Window) -> Array | None:
-        return window.crop(self._valid_pixels(shape))
+    def _valid_in(self, view: View, window: Window) -> Array | None:
+        return window.crop(view.orient(self._valid_pixels(view.shape), 1))
 
-    def _tile(
-        self, shape: tuple[int, int], window: Window, radius: int
-    ) -> tuple[Tile, tuple[slice, slice]]:
+    def _crop(self, view: View, rows: slice, columns: slice, upload: Any = np.asarray) -> Array:
+        """Return a part of a view, as (n_bands, height, width) intensities."""
+        if view.shape == self.image_shape:
+            return self._bands(upload(view.orient(self._picture().pixels, 1)[rows, columns]))
+        return upload(view.orient(self._rescaled(view.shape), 2)[:, rows, columns].copy())
+
+    def _tile(self, view: View, window: Window, radius: int) -> tuple[Tile, tuple[slice, slice]]:
         """Return some pixels with a margin around them, and where they lie in that."""
         rows, columns = (slice(max(s.start - radius, 0), s.stop + radius) for s in window[1:3])
-        upload = self.device.xp.asarray
-        if shape == self.image_shape:
-            bands = self._bands(upload(self._picture().pixels[rows, columns]))
-        else:
-            bands = upload(np.ascontiguousarray(self._rescaled(shape)[:, rows, columns]))
+        bands = self._crop(view, rows, columns, self.device.xp.asarray)
         down = slice(window.rows.start - rows.start, window.rows.stop - rows.start)
         across = slice(window.columns.start - columns.start, window.columns.stop - columns.start)
-        return Tile(bands, (rows.start, columns.start), shape), (down, across)
+        return Tile(bands, (rows.start, columns.start), view.shape), (down, across)
 
 
 class CueReader(_ImageReader):
@@ -166,15 +181,15 @@ class CueReader(_ImageReader):
     ) -> None:
         super().__init__(source, device, preparation)
         self._names = names
-        self.levels = [_level(self.image_shape, shape) for shape in self._shapes]
+        self.levels = [_level(self.image_shape, view.shape) for view in self._views]
         self.n_features = self.footprint = count_channels(names, preparation.n_bands or 1)
 
     def valid(self, window: Window) -> Array | None:
-        return self._valid_in(self._shapes[window.level], window)
+        return self._valid_in(self._views[window.level], window)
 
     def block(self, window: Window) -> Array:
         radius = max(CUES[name].radius for name in self._names)
-        return compute_cues(self._names, *self._tile(self._shapes[window.level], window, radius))
+        return compute_cues(self._names, *self._tile(self._views[window.level], window, radius))
 
 
 class HistogramReader(_ImageReader):
@@ -184,25 +199,25 @@ class HistogramReader(_ImageReader):
         self, source: Source, device: Device, preparation: Preparation, grids: Sequence[HistogramGrid]
     ) -> None:
         super().__init__(source, device, preparation)
-        self._parts = [(s, grid) for s in self._shapes for grid in grids if min(s) >= grid.span]
+        self._parts = [(v, grid) for v in self._views for grid in grids if min(v.shape) >= grid.span]
         if not self._parts:
-            grid, level = min(grids, key=lambda g: g.span), _level(self.image_shape, max(self._shapes))
+            grid, level = min(grids, key=lambda g: g.span), _level(self.image_shape, max(self._views).shape)
             raise too_small(self, level, grid.span, f"{grid.kind} on {grid.patch_size} pixels")
         self.levels = [
-            subgrid(_level(self.image_shape, shape), grid.span, grid.step, grid.patch_size)
-            for shape, grid in self._parts
+            subgrid(_level(self.image_shape, view.shape), grid.span, grid.step, grid.patch_size)
+            for view, grid in self._parts
         ]
         self.n_features = grids[0].n_features
         self.footprint = max(self.n_features, 2 * grids[0].n_planes * grids[0].step ** 2)
 
     def valid(self, window: Window) -> Array | None:
-        shape, grid = self._parts[window.level]
+        view, grid = self._parts[window.level]
         pixels = covered(window, 0, grid.span, grid.step)
-        return mostly_valid(self._valid_in(shape, pixels), grid.span, grid.step)
+        return mostly_valid(self._valid_in(view, pixels), grid.span, grid.step)
 
     def read(self, window: Window) -> Iterator[Array]:
-        shape, grid = self._parts[window.level]
-        tile, _ = self._tile(shape, covered(window, 0, grid.span, grid.step), grid.radius)
+        view, grid = self._parts[window.level]
+        tile, _ = self._tile(view, covered(window, 0, grid.span, grid.step), grid.radius)
         rows, columns = (c * grid.step - corner for c, corner in zip(window.cells(), tile.corner))
         return grid.descriptors(grid.planes(tile), rows, columns)
 
@@ -220,20 +235,19 @@ class CallableReader(_ImageReader):
         self, source: Source, device: Device, preparation: Preparation, function: Callable[..., Any]
     ) -> None:
         super().__init__(source, device, preparation)
-        self._maps = [self._call(function, shape) for shape in self._shapes]
+        self._maps = [self._call(function, view) for view in self._views]
         self.levels = [_level(self.image_shape, map_.pixels.shape[:2]) for map_ in self._maps]
         self.n_features = self.footprint = self._maps[0].pixels.shape[2]
 
-    def _call(self, function: Callable[..., Any], shape: tuple[int, int]) -> Picture:
-        same = shape == self.image_shape
-        bands = self._bands(self._picture().pixels) if same else self._rescaled(shape)
+    def _call(self, function: Callable[..., Any], view: View) -> Picture:
+        bands = self._crop(view, slice(None), slice(None))
         values = np.asanyarray(function(bands[0] if len(bands) == 1 else np.dstack(bands)))
         if values.ndim not in (2, 3) or not values.size or values.dtype.kind not in "biuf":
             raise ValueError(
                 f"features must return a real (height, width, n) array, but for {self.name} it "
                 f"returned {values.dtype} of shape {values.shape}."
             )
-        return Picture(np.atleast_3d(values), self._valid_pixels(values.shape[:2]))
+        return Picture(np.atleast_3d(values), view.orient(self._valid_pixels(values.shape[:2]), 1))
 
     def valid(self, window: Window) -> Array | None:
         return window.crop(self._maps[window.level].valid)

@@ -42,6 +42,10 @@ def _check_carried(mixtures: list[Mixture], *allowed: GroundDistance | None) -> 
             )
 
 
+def _copies(mixtures: list[Mixture]) -> list[Mixture]:
+    return [Mixture(m.weights, m.means, m.covariances) for m in mixtures]
+
+
 class MixtureStep(ArrayStep):
     """The base of steps that compare mixtures with those that they were fitted on."""
 
@@ -54,7 +58,7 @@ class MixtureStep(ArrayStep):
     def _fit_index(self, mixtures: list[Mixture], measure: str = "sr-emd") -> None:
         self._validate()
         self.metric_ = _resolve_ground(mixtures, self.ground, self.theta)
-        self.mixtures_ = [Mixture(m.weights, m.means, m.covariances) for m in mixtures]
+        self.mixtures_ = _copies(mixtures)
         self._settings, self._n_features_out = (measure, float(self.lam)), len(mixtures)
         self._build_index(None)
         self.cost_scale_ = self._index.scale
@@ -190,6 +194,16 @@ class MixtureDistance(MixtureStep):
         if mixtures[0].metric is not None and self.measure in MEASURES[2:]:
             raise ValueError(f'A learned metric needs measure="sr-emd" or "emd", not {self.measure!r}.')
         self._fit_index(mixtures, self.measure)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add training mixtures. The metric and the scale stay as the first call left them."""
+        if not hasattr(self, "mixtures_"):
+            return self.fit(X)
+        mixtures = _copies(self._queries(X))
+        self._index = self._index.accepting(mixtures)
+        self._index.extend(mixtures, self._evaluator().map)
+        self.mixtures_, self._n_features_out = self._index.mixtures, len(self._index.mixtures)
         return self
 
     def transform(self, X: Any) -> Array:

@@ -1,7 +1,7 @@
 """One Gaussian mixture for each image."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,15 +10,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from skl2emg._jit import Array
 from skl2emg.coding import centred
+from skl2emg.evaluation import single_threaded
 from skl2emg.items import Item, ItemList, Reader, as_items
 from skl2emg.items._reductions import labelled
-from skl2emg.mixture import Mixture, fit_mixture, log_densities
+from skl2emg.mixture import Mixture
+from skl2emg.mixture._full import EMSettings, count_parameters, fit_mixture, log_densities
 from skl2emg.sampling import Sample, draw_seed, sample_axes
-from skl2emg.steps import NONE, ListStep, integer, one_of
+from skl2emg.steps import NONE, POSITIVE, ListStep, integer, one_of
 
 # Full covariances of more dimensions than this need more descriptors than an image has.
-_WIDE, _REDUCED = 40, 24
+_WIDE, _REDUCED = 40, 20
 _PCA_SAMPLE = 20_000
+# The default sample has this many descriptors for each parameter of the mixture.
+_SAMPLE_PER_PARAMETER, _MIN_SAMPLE = 6, 1000
+_REG_SHARE, _REG_WITHOUT_PCA = 0.05, 1e-6
+_MAX_UNPROJECTED, _UNPROJECTED_AT_ONCE = 256, 512
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class _Summarise(Sample):
 
     mean: Array | None
     axes: Array | None
-    settings: dict[str, Any]
+    settings: EMSettings
 
     def project(self, points: Array) -> Array:
         return points if self.axes is None else centred(points, self.mean) @ self.axes
@@ -37,7 +43,7 @@ class _Summarise(Sample):
 
     def finish(self, reader: Reader, values: Iterator[Array]) -> Mixture:
         rng = np.random.default_rng(self.seed)
-        return fit_mixture(super().finish(reader, values), rng=rng, **self.settings)
+        return fit_mixture(super().finish(reader, values), self.settings, rng)
 
 
 class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
@@ -47,20 +53,25 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
 
     Parameters
     ----------
-    n_components : int or "mdl", default=3
+    n_components : int or "mdl", default="mdl"
         The components of each mixture; those that end up empty are dropped. ``"mdl"`` starts from
         ``max_components``, merges them one by one, and keeps the shortest description length.
     covariance_type : {"full", "diag"}, default="full"
         The form of the components' covariances.
     pca_components : int, "auto" or None, default="auto"
-        The dimensions that one PCA, learned by `fit`, reduces all images to. ``"auto"`` reduces
-        descriptors of more than 40 dimensions to 24, and leaves others alone.
-    reg_covar : float, default=1e-3
-        Added to every variance, as a share of the training descriptors' mean variance.
-    max_components : int, default=10
+        The dimensions that one whitening PCA, learned by `fit`, reduces all images to. ``"auto"``
+        reduces descriptors of more than 40 dimensions to 20, and leaves others alone.
+    pca_scale : float, default=0.25
+        The standard deviation of each whitened dimension. d(M) weighs means against covariances
+        by their units: about 0.1 suits uniform textures, and 1 suits photographs.
+    reg_covar : float, optional
+        Added to every variance. The default is ``0.05 * pca_scale**2``, or 1e-6 without a PCA.
+    max_components : int, default=5
         Where ``"mdl"`` starts.
-    max_descriptors : int or None, default=4000
-        How many of each image's descriptors to sample, or None for all.
+    max_descriptors : int, "auto" or None, default="auto"
+        How many of each image's descriptors to sample, or None for all. ``"auto"`` takes six for
+        each parameter, and at least 1,000. For ``"mdl"`` it counts one component's parameters,
+        because overlapping patches say much less than their number suggests.
     max_iter : int, default=50
         The most EM steps.
     tol : float, default=1e-3
@@ -75,9 +86,7 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
     pca_mean_ : array of shape (D,) or None
         The PCA maps x to ``pca_axes_ @ (x - pca_mean_)``.
     pca_axes_ : array of shape (n, D) or None
-        Orthogonal axes.
-    reg_covar_ : float
-        What is added to every variance.
+        Orthogonal axes, scaled to whiten.
 
     Examples
     --------
@@ -88,22 +97,27 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
     [Mixture(2 components, 2 features)]
     """
 
+    pca_mean_: Array
+    pca_axes_: Array
     _rules: ClassVar = {
         "n_components": integer(1) | one_of("mdl"),
         "pca_components": integer(1) | one_of("auto", None),
         "max_components": integer(1),
-        "max_descriptors": integer(1) | NONE,
+        "max_descriptors": integer(1) | one_of("auto", None),
+        "pca_scale": POSITIVE,
+        "reg_covar": POSITIVE | NONE,
     }
 
     def __init__(
         self,
-        n_components: int | str = 3,
+        n_components: int | str = "mdl",
         *,
         covariance_type: str = "full",
         pca_components: int | str | None = "auto",
-        reg_covar: float = 1e-3,
-        max_components: int = 10,
-        max_descriptors: int | None = 4000,
+        pca_scale: float = 0.25,
+        reg_covar: float | None = None,
+        max_components: int = 5,
+        max_descriptors: int | str | None = "auto",
         max_iter: int = 50,
         tol: float = 1e-3,
         random_state: Any = 0,
@@ -115,6 +129,7 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
         self.n_components = n_components
         self.covariance_type = covariance_type
         self.pca_components = pca_components
+        self.pca_scale = pca_scale
         self.reg_covar = reg_covar
         self.max_components = max_components
         self.max_descriptors = max_descriptors
@@ -152,28 +167,39 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
             n_kept = _REDUCED if self.n_descriptor_features_ > _WIDE else None
         self.pca_mean_ = self.pca_axes_ = None
         if n_kept is not None:
-            self.pca_mean_, self.pca_axes_, self.variances_ = sample_axes(items, n_kept, _PCA_SAMPLE, self.seed_, self._evaluator())
+            self.pca_mean_, axes, variances = sample_axes(items, n_kept, _PCA_SAMPLE, self.seed_, self._evaluator())
+            self.pca_axes_ = axes * self.pca_scale / np.sqrt(variances)[:, None]
         return self
 
     def _reduction(self) -> _Summarise:
         check_is_fitted(self)
-        mdl = self.n_components == "mdl"
-        settings = {
-            "n_components": self.max_components if mdl else self.n_components,
-            "mdl": mdl,
-            "diagonal": self.covariance_type == "diag",
-            "reg_covar": self.reg_covar,
-            "max_iter": self.max_iter,
-            "tol": self.tol,
-        }
+        mdl, diagonal = self.n_components == "mdl", self.covariance_type == "diag"
+        n_components: Any = self.max_components if mdl else self.n_components
         axes = None if self.pca_axes_ is None else self.pca_axes_.T.astype(np.float32)
-        sample = self.max_descriptors, self.seed_, self.n_descriptor_features_
-        return _Summarise(*sample, self.pca_mean_, axes, settings)
+        size: Any = self.max_descriptors
+        if size == "auto":
+            each = count_parameters(self.n_descriptor_features_ if axes is None else axes.shape[1], diagonal)
+            size = max(_MIN_SAMPLE, _SAMPLE_PER_PARAMETER * each * (1 if mdl else n_components))
+        default_reg = _REG_WITHOUT_PCA if axes is None else _REG_SHARE * self.pca_scale**2
+        settings = EMSettings(n_components, mdl, diagonal, self.reg_covar or default_reg, self.max_iter, self.tol)
+        return _Summarise(size, self.seed_, self.n_descriptor_features_, self.pca_mean_, axes, settings)
 
     def transform(self, X: Any) -> ItemList:
         """Return one `Mixture` for each entry of a list like `fit`'s."""
-        reduction = self._reduction()
-        return ItemList(self._evaluator().reduce(self._items(X), reduction))
+        job, items, evaluator = self._reduction(), self._items(X), self._evaluator()
+        one_full = job.settings.n_components == 1 and not job.settings.diagonal
+        if job.axes is None or not one_full or job.n_features > _MAX_UNPROJECTED:
+            return ItemList(evaluator.reduce(items, job))
+        # One Gaussian can be projected afterwards, and then every fold shares it through memory.
+        unprojected = replace(job, mean=None, axes=None, settings=job.settings._replace(reg_covar=0.0))
+        axes, ridge = self.pca_axes_, job.settings.reg_covar * np.eye(len(self.pca_axes_))
+
+        def project(raw: Mixture) -> Mixture:
+            return Mixture([1], (raw.means - self.pca_mean_) @ axes.T, axes @ raw.covariances @ axes.T + ridge)
+
+        parts = [items[k : k + _UNPROJECTED_AT_ONCE] for k in range(0, len(items), _UNPROJECTED_AT_ONCE)]
+        with single_threaded:
+            return ItemList(project(raw) for part in parts for raw in evaluator.reduce(part, unprojected))
 
     def segment(self, descriptors: Item, mixture: Mixture | None = None) -> Array:
         """Say which component of an image's mixture covers each pixel.

@@ -15,7 +15,7 @@ from skl2emg.matching._distance import DEFAULT_LAM, MixtureStep
 from skl2emg.mixture import as_mixtures
 from skl2emg.steps import ArrayStep
 
-DEFAULT_GAMMA = 1.0
+DEFAULT_GAMMA = 2.0
 # Eigenvalues of a kernel with a unit diagonal that are smaller than this are rounding error.
 _ROUNDING = 1e-10
 # Dividing by the root of a smaller eigenvalue than this share of the largest amplifies noise.
@@ -65,7 +65,7 @@ class ExponentialKernel(_Exponential, ArrayStep):
 
     Parameters
     ----------
-    gamma : float, default=1.0
+    gamma : float, default=2.0
         How fast the kernel falls, relative to ``scale_``.
     psd : bool, default=True
         Make the training kernel positive semidefinite, by projecting out the eigenvectors with
@@ -81,7 +81,7 @@ class ExponentialKernel(_Exponential, ArrayStep):
     Examples
     --------
     >>> from skl2emg import ExponentialKernel
-    >>> ExponentialKernel().fit_transform([[0, 5], [5, 0]]).round(2)
+    >>> ExponentialKernel(1.0).fit_transform([[0, 5], [5, 0]]).round(2)
     array([[1.  , 0.37],
            [0.37, 1.  ]])
     """
@@ -121,7 +121,7 @@ class SREMDKernel(_Exponential, MixtureStep):
 
     Parameters
     ----------
-    gamma : float, default=1.0
+    gamma : float, default=2.0
         How fast the kernel falls, relative to ``scale_``.
     ground, theta, lam
         As in `MixtureDistance`.

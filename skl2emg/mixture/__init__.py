@@ -1,7 +1,6 @@
 """Gaussian mixtures, and the clustering and EM that fit them."""
 
 from skl2emg.mixture._diagonal import DiagonalModel
-from skl2emg.mixture._full import fit_mixture, log_densities
 from skl2emg.mixture._kmeans import Words, kmeans
 from skl2emg.mixture._mixture import Mixture, as_mixtures, stack
 from skl2emg.mixture._pca import principal_axes
@@ -13,9 +12,7 @@ __all__ = [
     "Words",
     "as_mixtures",
     "fit_vocabulary",
-    "fit_mixture",
     "kmeans",
-    "log_densities",
     "principal_axes",
     "stack",
 ]

@@ -6,6 +6,7 @@ products, of only those points that the component is responsible for.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,17 @@ _ROUNDING_RIDGE = 1e-5
 # Fewer points than this say nothing about a component, and it is dropped.
 _MIN_MASS = 0.5
 _GROUP = 4 * WIDTH
+
+
+class EMSettings(NamedTuple):
+    """What to fit. With ``mdl``, ``n_components`` is the most."""
+
+    n_components: int
+    mdl: bool
+    diagonal: bool
+    reg_covar: float
+    max_iter: int
+    tol: float
 
 
 @loop_stage
@@ -104,17 +116,20 @@ class _Points:
     """Centred float32 points in both layouts, with the buffers that EM reuses."""
 
     def __init__(self, points: Array, diagonal: bool, reg_covar: float) -> None:
-        self.origin = points.mean(axis=0, dtype=np.float64)
-        self.rows = (points - self.origin).astype(np.float32, order="C")
+        self.origin = points.mean(axis=0)
+        self.rows = (points - self.origin).astype(np.float32, order="C", copy=False)
         self.diagonal, self.reg_covar = diagonal, reg_covar
         count, n = points.shape
-        self._columns = aligned((n, padded(count + _GROUP)), np.float32)
-        self._columns[:, :count], self._columns[:, count:] = self.rows.T, 0
+        self._columns: Array = None
         self._offsets = np.empty((count, n + 1), np.float32)
         work = aligned((4 * n, WIDTH), np.float32)
         self._buffers = np.empty((n, n)), np.empty((n, n), np.float32), work
 
     def log_densities(self, mixture: tuple[Array, Array, Array]) -> Array:
+        if self._columns is None:
+            count, n = self.rows.shape
+            self._columns = aligned((n, padded(count + _GROUP)), np.float32)
+            self._columns[:, :count], self._columns[:, count:] = self.rows.T, 0
         out = aligned((len(mixture[0]), self._columns.shape[1]), np.float32)
         _score(self._columns, len(self.rows), mixture, self.diagonal, self._buffers, out)
         return out[:, : len(self.rows)]
@@ -174,34 +189,27 @@ def _merge_closest(mixture: tuple[Array, Array, Array]) -> tuple[Array, Array, A
     return weights, means, covariances
 
 
-def description_length(score: float, n_components: int, shape: Array, diagonal: bool) -> float:
-    """Return Rissanen's MDL of a mixture with this mean log-likelihood on (N, n) points."""
-    n_points, n = shape
-    per_component = 1 + n + (n if diagonal else n * (n + 1) // 2)
-    return -score * n_points + (n_components * per_component - 1) * math.log(n_points * n) / 2
+def count_parameters(n: int, diagonal: bool) -> int:
+    """Return the free numbers of one component: its weight, mean and covariance."""
+    return 1 + n + (n if diagonal else n * (n + 1) // 2)
 
 
-def fit_mixture(
-    points: Array,
-    n_components: int,
-    *,
-    mdl: bool,
-    diagonal: bool,
-    reg_covar: float,
-    max_iter: int,
-    tol: float,
-    rng: np.random.Generator,
-) -> Mixture:
-    """Fit at most ``n_components`` to (N, n) points; with ``mdl``, merge down and keep the best."""
-    data = _Points(points, diagonal, reg_covar)
-    centres, labels = kmeans(data.rows, min(n_components, len(points)), rng, 8, 5e-3)
-    start = data.maximise((labels == np.arange(len(centres))[:, None]).astype(np.float32), centres)
-    fits = [data.converge(start, max_iter, tol)]
-    while mdl and len(fits[-1][0][0]) > 1:
-        fits.append(data.converge(_merge_closest(fits[-1][0]), max_iter, tol))
-    lengths = [description_length(s, len(m[0]), points.shape, diagonal) for m, s in fits]
-    weights, means, covariances = fits[np.argmin(lengths)][0]
-    covariances = covariances.diagonal(axis1=1, axis2=2) if diagonal else covariances
+def fit_mixture(points: Array, settings: EMSettings, rng: np.random.Generator) -> Mixture:
+    """Fit (N, n) points. With ``mdl``, merge down to one component and keep the best size."""
+    data, n_components = _Points(points, settings.diagonal, settings.reg_covar), min(settings.n_components, len(points))
+    if n_components == 1:
+        best = data.maximise(np.ones((1, len(points)), np.float32), np.zeros((1, points.shape[1])))
+    else:
+        centres, labels = kmeans(data.rows, n_components, rng, 8, 5e-3)
+        start = data.maximise(np.eye(n_components, dtype=np.float32)[:, labels].copy(), centres)
+        fits = [data.converge(start, settings.max_iter, settings.tol)]
+        while settings.mdl and len(fits[-1][0][0]) > 1:
+            fits.append(data.converge(_merge_closest(fits[-1][0]), settings.max_iter, settings.tol))
+        # Rissanen's description length, less what is the same for every size.
+        price = count_parameters(points.shape[1], settings.diagonal) * math.log(points.size) / 2
+        best = min(fits, key=lambda fit: len(fit[0][0]) * price - fit[1] * len(points))[0]
+    weights, means, covariances = best
+    covariances = covariances.diagonal(axis1=1, axis2=2) if settings.diagonal else covariances
     return Mixture(weights, means + data.origin, covariances)
 
 

@@ -10,6 +10,9 @@ from skl2emg.mixture._kmeans import Mapper, kmeans, row_chunks
 
 # Even a sharp vocabulary adds this share of the largest variance, as VLFeat's experiments do.
 _MIN_VARIANCE_SHARE = 1e-4
+# In photographs of scenes under a third of the variance lies between images, and in swatches of
+# texture most of it. Softness rises from none to its most between these shares.
+_UNIFORM_SHARES, _MAX_SOFTNESS = (0.35, 0.65), 0.8
 
 
 def between_share(points: Array, sizes: Sequence[int]) -> float:
@@ -34,13 +37,11 @@ def fit_vocabulary(
 ) -> tuple[DiagonalModel, float]:
     """Fit centred float32 points, of which each image gave ``sizes``. Also return the softness."""
     variances = np.einsum("ij,ij->j", points, points, dtype=np.float64) / len(points)
-    if softness is None:
-        softness = 0.0
-    floor = softness * variances + _MIN_VARIANCE_SHARE * (variances.max() or 1.0)
-    import os
-    w = (variances+floor)**(-0.5*float(os.environ.get("WH",0)))
-    centres, labels = kmeans(points*w.astype("f4"), n_components, rng, 10, 5e-3, mapper)
-    centres = centres/w
+    floor = _MIN_VARIANCE_SHARE * (variances.max() or 1.0)
+    # Half-whitened, k-means does not spend all its centres on the first axis.
+    stretch = ((variances + floor) ** -0.25).astype(np.float32)
+    centres, labels = kmeans(points * stretch, n_components, rng, 5, 1e-2, mapper)
+    centres /= stretch
     counts = np.maximum(np.bincount(labels, minlength=n_components), _MIN_MASS)
     pooled = np.mean((points[::8] - centres[labels[::8]]) ** 2, axis=0, dtype=np.float64)
     start = np.tile(pooled + floor, (n_components, 1))
@@ -51,4 +52,7 @@ def fit_vocabulary(
         if abs(score - previous) < tol * points.shape[1]:
             break
         previous = score
-    return model, softness
+    if softness is None:
+        softness = float(np.interp(between_share(points, sizes), _UNIFORM_SHARES, [0, _MAX_SOFTNESS]))
+    # Widening comes last: during EM, it would let a few components swallow the rest.
+    return DiagonalModel(model.weights, model.means, model.variances + softness * variances), softness

@@ -15,6 +15,7 @@ from skl2emg.geometry._group import full_covariances
 from skl2emg.mixture import Mixture, stack
 from skl2emg.mixture._kmeans import Mapper
 from skl2emg.transport._measures import EMDKL, GQFD, MatchKL, Measure, Side, Transport
+from skl2emg.transport._search import LowerBounds
 from skl2emg.transport._sr_emd import Weights
 
 MEASURES = ("sr-emd", "emd", "emd-kl", "match-kl", "gqfd")
@@ -85,6 +86,7 @@ class MixtureIndex:
         self.mixtures, self._settings = mixtures, (measure, ground, lam)
         self.diagonal = diagonal and all(m.covariances.ndim == 2 for m in mixtures)
         self.measure: Measure
+        self._bounds: LowerBounds | None = None
         if measure in ("sr-emd", "emd"):
             self.measure = Transport(ground, 0.0)
             self.side = self.prepare(mixtures, mapper)
@@ -112,6 +114,18 @@ class MixtureIndex:
         if self.diagonal and any(mixture.covariances.ndim == 3 for mixture in mixtures):
             return MixtureIndex(self.mixtures, *self._settings, self.scale, diagonal=False)
         return self
+
+    def extend(self, mixtures: list[Mixture], mapper: Mapper = map) -> None:
+        """Add mixtures, which `accepting` has been shown, and keep the scale."""
+        self.side = join([self.side, self.prepare(mixtures, mapper)])
+        self.mixtures, self._bounds = [*self.mixtures, *mixtures], None
+
+    def lower_bounds(self) -> Callable[[Side], Array]:
+        """Return a function from queries to lower bounds on their distances."""
+        if not isinstance(self.measure, Transport):
+            return lambda queries: np.zeros((queries.size, self.side.size))
+        self._bounds = self._bounds or LowerBounds(self.side, self.measure, self.scale)
+        return self._bounds
 
     def _mean_cost(self, ground: GroundDistance) -> float:
         keys = np.concatenate([np.abs(m.means).sum(axis=1) + m.weights for m in self.mixtures])

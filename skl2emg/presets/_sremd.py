@@ -1,0 +1,124 @@
+"""The mixture-matching preset."""
+
+from copy import copy
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from skl2emg._jit import Array
+from skl2emg.images import listed
+from skl2emg.items import check_fits
+from skl2emg.matching import MixtureExtractor, SREMDKernel
+from skl2emg.presets._preset import Preset
+from skl2emg.recipes import Recipes
+from skl2emg.steps import POSITIVE
+
+_VIEWS = 2 ** (-np.arange(-1, 5) / 3)
+# Large training sets show enough scales by themselves, and get fewer views.
+_MAX_ROWS = 3000
+_IMAGES_AT_ONCE = 512
+_REGIONS = "regions"
+
+_BLENDS = {
+    "texture": {"invariant": 2, "sift": 2, "spectral": 1},
+    "invariant": {"invariant": 1},
+    "colourless": {"invariant": 1, "sift": 1},
+    "scene": {"invariant": 1, "sift": 2, "spectral": 3, _REGIONS: 4},
+    "spectral": {"invariant": 1, "spectral": 4},
+}
+
+
+def _pipelines(recipes: Recipes, scales: tuple[float, ...]) -> dict[str, Pipeline]:
+    bank = {"scales": scales, "min_side": 16}
+    kinds = {"invariant": recipes.l2emg("rotation-invariant", 8, 2, **bank), "sift": recipes.sift(8, 2, **bank)}
+    kinds |= {"spectral": recipes.spectral(8, 2, **bank)} if recipes.n_bands > 1 else {}
+    one = {"pca_components": 32, "pca_scale": 0.5, "reg_covar": 0.02, "max_descriptors": 4000}
+    extractors = {name: [*steps, MixtureExtractor(1, **one)] for name, steps in kinds.items()}
+    edges = recipes.l2emg(["intensity", "location", "orientations"], 12, 4, scales=(1, 0.5), min_side=16)
+    extractors[_REGIONS] = [*edges, MixtureExtractor(4, pca_components=24, pca_scale=1.0, max_descriptors=3000)]
+    return {name: recipes.pipeline(*steps, SREMDKernel(1.0, psd=False)) for name, steps in extractors.items()}
+
+
+class SREMDClassifier(Preset):
+    """Classify images by SR-EMD between mixtures. Best for textures and materials, with few labels.
+
+    Each image is seen at up to six scales. Each view gets one Gaussian of its rotation-invariant
+    L2EMG descriptors, one of its RootSIFT descriptors and, for colour or multi-band images, one of
+    L2EMG on the bands; the image also gets a four-component mixture of its edges. Ridge regression
+    on a blend of their SR-EMD kernels, with every view as a training sample, gives the scores. The
+    blend is one of a few, chosen by leave-one-out accuracy on the training images.
+
+    Parameters
+    ----------
+    alpha : float, default=0.01
+        The ridge, for a kernel with a unit diagonal.
+    max_side : int or None, default=512
+        Larger images are shrunk to this longest side.
+    channel_order, intensity_range
+        As in `RawFeatureBank`.
+    random_state : int, RandomState or None, default=0
+        Seeds the samples.
+    n_jobs, memory, verbose, device
+        See :ref:`running`.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels.
+    blend_ : str
+        ``"texture"``, ``"invariant"``, ``"colourless"``, ``"scene"`` or ``"spectral"``.
+    weights_ : dict
+        The weight of each kernel in it.
+    pipelines_ : dict of Pipeline
+        The fitted steps of those kernels.
+    scales_ : tuple of float
+        The views.
+    dual_coef_ : array of shape (n_views * n_training, n_classes)
+        The regression's coefficients.
+
+    Examples
+    --------
+    >>> from skl2emg import SREMDClassifier
+    >>> from skl2emg.datasets import load_textures
+    >>> tiles, labels = load_textures(128)
+    >>> SREMDClassifier().fit(tiles[::16], labels[::16]).predict(tiles[-1:]).tolist()
+    ['gravel']
+    """
+
+    _rules: ClassVar = {"alpha": POSITIVE}
+
+    def _views(self, name: str, pipeline: Pipeline, images: list[Any]) -> list[list[Any]]:
+        """Return the lazy descriptors of each view of the images."""
+        if name == _REGIONS:
+            return [pipeline[:-2].transform(images)]
+        banks = (copy(pipeline[0]).set_params(scales=scale) for scale in self.scales_)
+        return [Pipeline([("bank", bank), *pipeline.steps[1:-2]]).transform(images) for bank in banks]
+
+    def _fit(self, images: list[Any], labels: Array, recipes: Recipes) -> None:
+        n_views = int(np.clip(_MAX_ROWS // len(images), 1, len(_VIEWS)))
+        picks = np.linspace(0 if n_views == len(_VIEWS) else 1, len(_VIEWS) - 1, n_views)
+        self.scales_ = tuple(_VIEWS[np.rint(picks).astype(int)].tolist())
+        size = 80.0 * (n_views * len(images)) ** 2
+        check_fits(size, f"Fitting {len(images):,} images", "Fit fewer, or use a Pipeline with SREMDNystroem.")
+        pipelines, kernels = _pipelines(recipes, self.scales_), {}
+        for name, pipeline in pipelines.items():
+            pipeline[:-1].fit(images)
+            views = self._views(name, pipeline, images)
+            kernel = pipeline[-1].fit_transform(pipeline[-2].transform([item for view in views for item in view]))
+            kernels[name] = np.tile(kernel, (n_views // len(views),) * 2)
+        self.dual_coef_ = self._solve(kernels, _BLENDS, labels)
+        self.pipelines_ = {name: pipelines[name] for name in self.weights_}
+
+    def _scores(self, X: Any) -> Array:
+        images = listed(X)
+        scores = np.zeros((len(images), len(self.classes_)))
+        for name, pipeline in self.pipelines_.items():
+            views = self._views(name, pipeline, images)
+            dual = self.dual_coef_.reshape(-1, len(pipeline[-1].mixtures_), len(self.classes_)).sum(axis=0)
+            for view in views:
+                for first in range(0, len(images), _IMAGES_AT_ONCE):
+                    some = slice(first, first + _IMAGES_AT_ONCE)
+                    kernel = np.asarray(pipeline[-2:].transform(view[some]))
+                    scores[some] += self.weights_[name] / len(views) * (kernel @ dual)
+        return scores
