@@ -13,6 +13,7 @@ from skl2emg.descriptors import (
     RawFeatureBank,
 )
 from skl2emg.encoding import FisherVectorEncoder, LLCEncoder, SpatialPyramidPooler, VQEncoder
+from skl2emg.explain import class_evidence
 from skl2emg.fusion import ScoreFusionClassifier
 from skl2emg.geometry import GroundDistance
 from skl2emg.images import MaskedImage
@@ -64,6 +65,7 @@ __all__ = [
     "ScoreFusionClassifier",
     "SpatialPyramidPooler",
     "VQEncoder",
+    "class_evidence",
     "datasets",
     "geometry",
     "metrics",

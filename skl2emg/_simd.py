@@ -23,7 +23,6 @@ from numba.extending import (
     lower_builtin,
     lower_cast,
     models,
-    overload,
     register_model,
     type_callable,
 )
@@ -65,16 +64,6 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     return buffer[skip : skip + n_bytes].view(dtype).reshape(shape)
 
 
-@overload(column, target="generic")
-def _scalar_column(array: Array, problem: int, shift: int) -> Any:
-    return column if isinstance(problem, types.Integer) else None
-
-
-@overload(starting_at, target="generic")
-def _scalar_starting_at(flat: Array, starts: Array, problem: int) -> Any:
-    return starting_at if isinstance(problem, types.Integer) else None
-
-
 # Types
 
 
@@ -92,10 +81,11 @@ class _Lanes(types.Type):
 
 
 class _Column(types.Type):
-    """A pointer and a layout: "packed" scratch, "strided" rows, or "gathered" starts."""
+    """A pointer and a layout: "packed" scratch, "strided" rows, "gathered" starts, or "scalar"."""
 
     def __init__(self, dtype: Any, layout: str) -> None:
         self.dtype, self.layout = dtype, layout
+        self.entry = dtype if layout == "scalar" else _Lanes(dtype)
         super().__init__(f"Column({dtype}, {layout})")
 
 
@@ -214,14 +204,22 @@ def scratch(_: Any, array: Any) -> Any:
     return _Column(array.dtype, "packed")(array), emit
 
 
-@type_callable(column)
-def _type_column(_: Any) -> Any:
-    return lambda array, problem, shift: (
-        _Column(array.dtype, "strided") if problem == _BLOCK and array.layout == "C" else None
-    )
+def _column_type(array: Any, problem: Any, layout: str) -> _Column | None:
+    is_problem = problem == _BLOCK or isinstance(problem, types.Integer)
+    if is_problem and array.layout == "C":
+        return _Column(array.dtype, layout if problem == _BLOCK else "scalar")
+    return None
 
 
-@lower_builtin(column, types.Array, _Block, types.Integer)
+type_callable(column)(
+    lambda _: lambda array, problem, shift: _column_type(array, problem, "strided")
+)
+type_callable(starting_at)(
+    lambda _: lambda flat, starts, problem: _column_type(flat, problem, "gathered")
+)
+
+
+@lower_builtin(column, types.Array, types.Any, types.Integer)
 def _lower_column(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, values[0])
     shift = context.cast(builder, values[2], signature.args[2], types.intp)
@@ -229,17 +227,13 @@ def _lower_column(context: Any, builder: Any, signature: Any, values: Any) -> An
     return cgutils.make_anonymous_struct(builder, [pointer, builder.extract_value(array.shape, 1)])
 
 
-@type_callable(starting_at)
-def _type_starting_at(_: Any) -> Any:
-    return lambda flat, starts, problem: (
-        _Column(flat.dtype, "gathered") if problem == _BLOCK else None
-    )
-
-
-@lower_builtin(starting_at, types.Array, types.Array, _Block)
+@lower_builtin(starting_at, types.Array, types.Array, types.Any)
 def _lower_starting_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     flat, starts = (_data(context, builder, signature.args[k], values[k]) for k in (0, 1))
-    return cgutils.make_anonymous_struct(builder, [flat, builder.gep(starts, [values[2]])])
+    own = builder.gep(starts, [values[2]])
+    if signature.return_type.layout == "scalar":
+        flat, own = builder.gep(flat, [builder.load(own)]), _INDEX(1)
+    return cgutils.make_anonymous_struct(builder, [flat, own])
 
 
 def _entry(builder: Any, typ: _Column, value: Any, index: Any) -> Any:
@@ -255,7 +249,7 @@ def _type_getitem(_: Any) -> Any:
     def typer(source: Any, index: Any) -> Any:
         if not isinstance(source, _Column):
             return None
-        return source if isinstance(index, types.SliceType) else _Lanes(source.dtype)
+        return source if isinstance(index, types.SliceType) else source.entry
 
     return typer
 
@@ -272,7 +266,8 @@ def _lower_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     index = context.cast(builder, values[1], signature.args[1], types.intp)
     address = _entry(builder, typ, values[0], index)
     if typ.layout != "gathered":
-        return builder.load(builder.bitcast(address, vector.as_pointer()), align=4)
+        pointer = context.get_value_type(typ.entry).as_pointer()
+        return builder.load(builder.bitcast(address, pointer), align=typ.dtype.bitwidth // 8)
     lanes, starts = vector(None), builder.extract_value(values[0], 1)
     for lane in map(_INDEX, range(WIDTH)):
         start = builder.load(builder.gep(starts, [lane]))
@@ -289,7 +284,7 @@ def _type_setitem(_: Any) -> Any:
 def _lower_store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     typ = signature.args[0]
     index = context.cast(builder, values[1], signature.args[1], types.intp)
-    lanes = context.cast(builder, values[2], signature.args[2], _Lanes(typ.dtype))
+    lanes = context.cast(builder, values[2], signature.args[2], typ.entry)
     address = builder.bitcast(_entry(builder, typ, values[0], index), lanes.type.as_pointer())
-    builder.store(lanes, address, align=4)
+    builder.store(lanes, address, align=typ.dtype.bitwidth // 8)
     return context.get_dummy_value()

@@ -20,10 +20,10 @@ _LLC_RIDGE = 1e-4
 
 
 class Pyramid:
-    """Regions that tile an image at several levels of (rows, columns), listed row by row."""
+    """Regions that tile an image at levels of k x k or (rows, columns), listed row by row."""
 
-    def __init__(self, levels: Sequence[tuple[int, int]]) -> None:
-        self.levels = tuple(levels)
+    def __init__(self, levels: Sequence[Any]) -> None:
+        self.levels = levels = [tuple(np.broadcast_to(level, 2).tolist()) for level in levels]
         self.n_regions = sum(rows * columns for rows, columns in levels)
         # In units of 1 / lcm of the image's side, every boundary is an integer.
         self._units = [math.lcm(*counts) for counts in zip(*levels)]
@@ -42,7 +42,9 @@ class Pyramid:
         """Return each region's rectangle of finest cells."""
 
         def spans(axis: int, count: int) -> list[slice]:
-            bounds = np.searchsorted(self._edges[axis], np.arange(count + 1) * self._units[axis] // count)
+            bounds = np.searchsorted(
+                self._edges[axis], np.arange(count + 1) * self._units[axis] // count
+            )
             return [slice(*pair) for pair in zip(bounds, bounds[1:])]
 
         return [(r, c) for n, m in self.levels for r in spans(0, n) for c in spans(1, m)]
@@ -114,6 +116,18 @@ class FisherCoder(Coder):
         first = statistics[..., :n] / np.sqrt(weights * variances)
         second = (statistics[..., n:-1] / variances - statistics[..., -1:]) / np.sqrt(2 * weights)
         return np.stack([first, second], axis=1).reshape(len(statistics), -1)
+
+    def pull_back(self, slopes: Array) -> Array:
+        """Apply the transpose of `gradients`: from weights on them to weights on the statistics."""
+        weights, variances = self.model.weights[:, None], self.model.variances
+        first, second = slopes.reshape(-1, 2, *variances.shape).swapaxes(0, 1)
+        second = second / np.sqrt(2 * weights)
+        parts = (
+            first / np.sqrt(weights * variances),
+            second / variances,
+            -second.sum(2, keepdims=True),
+        )
+        return np.concatenate(parts, axis=2)
 
     def finish(self, statistics: Array) -> Array:
         return unit_rows(unit_rows(signed_root(self.gradients(statistics))).ravel())

@@ -46,7 +46,9 @@ def _images_under(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _as_set(entries: list[tuple[Path, Any]], folder: Folder, layout: str) -> tuple[list[str], Array]:
+def _as_set(
+    entries: list[tuple[Path, Any]], folder: Folder, layout: str
+) -> tuple[list[str], Array]:
     if not entries:
         raise ValueError(f"Found no images in {folder}. Expected {layout}.")
     return [str(path) for path, _ in entries], np.array([label for _, label in entries])
@@ -158,7 +160,9 @@ def load_voc2007(path: Folder, split: str) -> tuple[list[str], Array, list[str]]
     return [str(Path(path, "JPEGImages", f"{name}.jpg")) for name in ids], labels, classes
 
 
-def tile_image(image: Any, size: int, step: int | None = None) -> tuple[list[Array], tuple[int, int]]:
+def tile_image(
+    image: Any, size: int, step: int | None = None
+) -> tuple[list[Array], tuple[int, int]]:
     """Cut an image into square tiles, for a sliding window or to make many samples of one.
 
     Parameters

@@ -16,7 +16,10 @@ from skl2emg.steps import Estimator, Rule, several
 
 # A weak pull towards equal weights decides between classifiers that are all perfect.
 _EVENNESS = 1e-3
-_NAMED = Rule(lambda x: isinstance(x, tuple | list) and len(x) == 2 and hasattr(x[1], "fit"), "name, classifier")
+_NAMED = Rule(
+    lambda x: isinstance(x, tuple | list) and len(x) == 2 and hasattr(x[1], "fit"),
+    "name, classifier",
+)
 
 
 def _rows(X: Any, index: Array) -> Any:
@@ -36,9 +39,14 @@ def _best_weights(scores: Array, labels: Array) -> Array:
     scores, truth = scores / spreads[:, None, None], np.eye(scores.shape[2])[labels]
 
     def loss(weights: Array) -> tuple[float, Array]:
-        logs, uneven = special.log_softmax(np.tensordot(weights, scores, 1), axis=1), weights - weights.mean()
+        logs, uneven = (
+            special.log_softmax(np.tensordot(weights, scores, 1), axis=1),
+            weights - weights.mean(),
+        )
         gradient = np.tensordot(scores, np.exp(logs) - truth) / len(labels)
-        return -np.vdot(logs, truth) / len(labels) + _EVENNESS * uneven @ uneven / 2, gradient + _EVENNESS * uneven
+        return -np.vdot(logs, truth) / len(
+            labels
+        ) + _EVENNESS * uneven @ uneven / 2, gradient + _EVENNESS * uneven
 
     start = np.full(len(scores), 1 / len(scores))
     weights = optimize.minimize(loss, start, jac=True, bounds=[(0, None)] * len(scores)).x
@@ -128,7 +136,9 @@ class ScoreFusionClassifier(ScoreClassifier):
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A classifier's name replaces that classifier."""
         self.estimators = params.pop("estimators", self.estimators)
-        if self._rules["estimators"].holds(self.estimators) and params.keys() & dict(self.estimators):
+        if self._rules["estimators"].holds(self.estimators) and params.keys() & dict(
+            self.estimators
+        ):
             self.estimators = [(name, params.pop(name, old)) for name, old in self.estimators]
         return super().set_params(**params)
 
@@ -142,10 +152,14 @@ class ScoreFusionClassifier(ScoreClassifier):
             cv = StratifiedKFold(min(self.cv, smallest)) if isinstance(self.cv, int) else self.cv
             folds = list(check_cv(cv, y, classifier=True).split(X, y))
             held_out = [
-                np.concatenate([_scores_of(clone(one).fit(_rows(X, a), y[a]), _rows(X, b)) for a, b in folds])
+                np.concatenate(
+                    [_scores_of(clone(one).fit(_rows(X, a), y[a]), _rows(X, b)) for a, b in folds]
+                )
                 for one in estimators
             ]
-            self.weights_ = _best_weights(np.array(held_out), np.concatenate([labels[b] for _, b in folds]))
+            self.weights_ = _best_weights(
+                np.array(held_out), np.concatenate([labels[b] for _, b in folds])
+            )
         self.estimators_ = [clone(estimator).fit(X, y) for estimator in estimators]
         self.named_estimators_ = Bunch(**dict(zip(dict(self.estimators), self.estimators_)))
         return self

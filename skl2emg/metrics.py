@@ -39,13 +39,17 @@ def mean_average_precision(distances: Array, labels: Any, query_labels: Any = No
     distances, labels = check_array(distances), np.asarray(labels)
     queries = labels if query_labels is None else np.asarray(query_labels)
     if distances.shape != (len(queries), len(labels)):
-        raise ValueError(f"Expected {len(queries)} x {len(labels)} distances; got {distances.shape}.")
+        raise ValueError(
+            f"Expected {len(queries)} x {len(labels)} distances; got {distances.shape}."
+        )
     precisions = []
     for index, (row, label) in enumerate(zip(distances, queries)):
         others = np.arange(len(labels)) != (index if query_labels is None else -1)
         ranked, relevant = np.sort(row[others]), np.sort(row[others & (labels == label)])
         if len(relevant):
-            hits, ranks = (np.searchsorted(among, relevant, "right") for among in (relevant, ranked))
+            hits, ranks = (
+                np.searchsorted(among, relevant, "right") for among in (relevant, ranked)
+            )
             precisions.append(np.mean(hits / ranks))
     if not precisions:
         raise ValueError("No query has a relevant image.")

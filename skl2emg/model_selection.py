@@ -51,9 +51,13 @@ class PerClassSplit(BaseCrossValidator):
         """Yield sorted training and test indices, given the labels ``y``."""
         sizes = self.n_train, self.n_splits, 1 if self.n_test is None else self.n_test
         if y is None or not all(map(integer(1).holds, sizes)):
-            raise ValueError("PerClassSplit needs labels, and positive n_train, n_splits and n_test.")
+            raise ValueError(
+                "PerClassSplit needs labels, and positive n_train, n_splits and n_test."
+            )
         check_consistent_length(X, y)
-        classes, labels, counts = np.unique(column_or_1d(y), return_inverse=True, return_counts=True)
+        classes, labels, counts = np.unique(
+            column_or_1d(y), return_inverse=True, return_counts=True
+        )
         if counts.min() <= self.n_train:
             raise ValueError(
                 f"Class {classes[counts.argmin()]} has {counts.min()} images, which leaves none to "

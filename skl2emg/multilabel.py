@@ -58,7 +58,9 @@ class MultiLabelClassifier(MetaEstimatorMixin, BaseEstimator):
         """Return (n_images, n_labels) scores, which are positive where a label is present."""
         check_is_fitted(self)
         X, parts = check_array(X), zip(self.estimators_, self.used_)
-        return np.column_stack([one.decision_function(self._columns(X, used)) for one, used in parts])
+        return np.column_stack(
+            [one.decision_function(self._columns(X, used)) for one, used in parts]
+        )
 
     def predict(self, X: Array) -> Array:
         """Return 1 where a label is present, and the training targets' "absent" elsewhere."""

@@ -13,7 +13,7 @@ from skl2emg.descriptors import (
     RawFeatureBank,
 )
 from skl2emg.sampling import draw_seed
-from skl2emg.steps import Estimator
+from skl2emg.steps import Estimator, configured
 
 # More bands than this are reduced by a PCA before full covariances are taken.
 _MAX_BANDS = 10
@@ -31,14 +31,16 @@ class Recipes:
 
     def pipeline(self, *steps: Any) -> Pipeline:
         """Chain steps, and give each the settings that it has a parameter for."""
-        for step in steps:
-            step.set_params(**{name: self._settings[name] for name in self._settings.keys() & step.get_params()})
-        return make_pipeline(*steps)
+        return make_pipeline(*(configured(step, self._settings) for step in steps))
 
     @staticmethod
     def l2emg(features: Any, patch_size: int, step: int, **bank: Any) -> list[Any]:
         """Return the steps of L2EMG (Full) on some cues."""
-        return [RawFeatureBank(features, **bank), LocalGaussianExtractor(patch_size, step), LogEuclideanEmbedder()]
+        return [
+            RawFeatureBank(features, **bank),
+            LocalGaussianExtractor(patch_size, step),
+            LogEuclideanEmbedder(),
+        ]
 
     @staticmethod
     def sift(patch_size: Any, step: int, **bank: Any) -> list[Any]:

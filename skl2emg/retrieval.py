@@ -35,10 +35,21 @@ def _name(image: Any) -> str | None:
 def _default_extractors(recipes: Recipes) -> list[Any]:
     small = {"min_side": 24, "mirror": True}
     return [
-        recipes.pipeline(*steps, MixtureExtractor(4, pca_components=24, pca_scale=1.0, reg_covar=0.1, max_descriptors=3000))
+        recipes.pipeline(
+            *steps,
+            MixtureExtractor(
+                4, pca_components=24, pca_scale=1.0, reg_covar=0.1, max_descriptors=3000
+            ),
+        )
         for steps in (
             recipes.spectral(16, 4),
-            recipes.l2emg(["lab" if recipes.n_bands == 3 else "intensity", "orientations"], 12, 4, scales=(0.7, 0.35), **small),
+            recipes.l2emg(
+                ["lab" if recipes.n_bands == 3 else "intensity", "orientations"],
+                12,
+                4,
+                scales=(0.7, 0.35),
+                **small,
+            ),
             recipes.sift(16, 4, scales=(1, 0.5), **small),
         )
     ]
@@ -142,17 +153,28 @@ class ImageRetriever(Estimator):
         if default := self.extractor is None and not given:
             extractors = _default_extractors(Recipes(self, images))
         else:
-            extractors = clone([self.extractor] if _TRANSFORMER.holds(self.extractor) else list(self.extractor or []))
+            extractors = clone(
+                [self.extractor]
+                if _TRANSFORMER.holds(self.extractor)
+                else list(self.extractor or [])
+            )
         sets = [extractor.fit_transform(images, y) for extractor in extractors] or [images]
         step = MixtureDistance(self.measure, ground=self.ground, theta=self.theta, lam=self.lam)
         step.set_params(n_jobs=self.n_jobs, verbose=self.verbose)
-        self.distances_, self.extractors_ = [clone(step).fit(mixtures) for mixtures in sets], extractors
+        self.distances_, self.extractors_ = (
+            [clone(step).fit(mixtures) for mixtures in sets],
+            extractors,
+        )
         self.weights_ = np.ones(1)
         if len(sets) > 1:
             shares = np.array(_DEFAULT_WEIGHTS if default else [1 / len(sets)] * len(sets))
             self.weights_ = shares / [step._index.typical_distance() for step in self.distances_]
-        scaled = (default if self.local_scaling == "auto" else self.local_scaling) and len(images) > _NEAR_SHARE
-        self.landmarks_ = np.unique(np.linspace(0, len(images) - 1, _N_LANDMARKS * scaled).astype(int))
+        scaled = (default if self.local_scaling == "auto" else self.local_scaling) and len(
+            images
+        ) > _NEAR_SHARE
+        self.landmarks_ = np.unique(
+            np.linspace(0, len(images) - 1, _N_LANDMARKS * scaled).astype(int)
+        )
         self.names_ = list(map(_name, images))
         self.isolation_ = self._isolation(*self._prepared(None))
         return self
@@ -166,7 +188,10 @@ class ImageRetriever(Estimator):
         isolation = self._isolation(*self._prepared(sets))
         for step, mixtures in zip(self.distances_, sets):
             step.partial_fit(mixtures)
-        self.names_, self.isolation_ = [*self.names_, *map(_name, images)], np.r_[self.isolation_, isolation]
+        self.names_, self.isolation_ = (
+            [*self.names_, *map(_name, images)],
+            np.r_[self.isolation_, isolation],
+        )
         return self
 
     @property
@@ -175,7 +200,10 @@ class ImageRetriever(Estimator):
 
     def _mixtures(self, X: Any) -> list[list[Mixture]]:
         images = listed(X)
-        sets = [extractor.transform(images) for extractor in self.extractors_] or [images]
+        extractors = (
+            map(self._running, self.extractors_) if self.extractor is None else self.extractors_
+        )
+        sets = [extractor.transform(images) for extractor in extractors] or [images]
         return [step._queries(mixtures) for step, mixtures in zip(self.distances_, sets)]
 
     def _prepared(self, sets: list[list[Mixture]] | None) -> tuple[list[MixtureIndex], list[Side]]:
@@ -190,7 +218,13 @@ class ImageRetriever(Estimator):
         """Return the unscaled distances from the queries to some of the index."""
         n_parts = -(-len(chosen) * len(indexes[0].mixtures[0].weights) // _COMPONENTS_PER_SOLVE)
         return sum(
-            weight * np.hstack([index.measure.block(side, index.side.take(some)) for some in np.array_split(chosen, n_parts)])
+            weight
+            * np.hstack(
+                [
+                    index.measure.block(side, index.side.take(some))
+                    for some in np.array_split(chosen, n_parts)
+                ]
+            )
             for weight, index, side in zip(self.weights_, indexes, queries)
         )
 
@@ -198,19 +232,27 @@ class ImageRetriever(Estimator):
         """Apply ``function(first, queries)`` to runs of the queries, in parallel."""
         size = queries[0].size
         return self._evaluator().map(
-            lambda k: function(k, [side.run(k, min(k + _QUERIES_PER_TASK, size)) for side in queries]),
+            lambda k: function(
+                k, [side.run(k, min(k + _QUERIES_PER_TASK, size)) for side in queries]
+            ),
             range(0, size, _QUERIES_PER_TASK),
         )
 
     def _isolation(self, indexes: list[MixtureIndex], queries: list[Side]) -> Array:
         if not len(self.landmarks_):
             return np.ones(queries[0].size)
-        distances = np.concatenate(self._in_runs(lambda _, run: self._exact(indexes, run, self.landmarks_), queries))
+        distances = np.concatenate(
+            self._in_runs(lambda _, run: self._exact(indexes, run, self.landmarks_), queries)
+        )
         # The very nearest may be the image itself.
-        near = np.sort(distances, axis=1)[:, 1 : 1 + len(self.landmarks_) // _NEAR_SHARE].mean(axis=1)
+        near = np.sort(distances, axis=1)[:, 1 : 1 + len(self.landmarks_) // _NEAR_SHARE].mean(
+            axis=1
+        )
         return np.maximum(near, 0.01 * distances.mean(axis=1)) + np.finfo(float).eps
 
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
         """Find the nearest indexed images, as ``NearestNeighbors.kneighbors`` does.
 
         Parameters
@@ -230,7 +272,10 @@ class ImageRetriever(Estimator):
             In the order of indexing. Ties go to the earlier image.
         """
         check_is_fitted(self)
-        k, most = self.n_neighbors if n_neighbors is None else n_neighbors, self.n_samples_fit_ - (X is None)
+        k, most = (
+            self.n_neighbors if n_neighbors is None else n_neighbors,
+            self.n_samples_fit_ - (X is None),
+        )
         if not integer(1).holds(k) or k > most:
             raise ValueError(f"n_neighbors must be from 1 to {most} for this index; got {k!r}.")
         indexes, queries = self._prepared(None if X is None else self._mixtures(X))
@@ -241,7 +286,10 @@ class ImageRetriever(Estimator):
             return self._exact(indexes, query, chosen)[0] * factors[chosen]
 
         def search(first: int, run: list[Side]) -> list[tuple[Array, Array]]:
-            bounds = sum(w * bound(side) for w, bound, side in zip(self.weights_, bounders, run)) * factors
+            bounds = (
+                sum(w * bound(side) for w, bound, side in zip(self.weights_, bounders, run))
+                * factors
+            )
             found = []
             for q, row in enumerate(bounds):
                 solve = partial(exact, [side.run(q, q + 1) for side in run])
@@ -250,7 +298,9 @@ class ImageRetriever(Estimator):
                 found.append((values[others], indices[others]))
             return found
 
-        values, indices = map(np.array, zip(*(one for run in self._in_runs(search, queries) for one in run)))
+        values, indices = map(
+            np.array, zip(*(one for run in self._in_runs(search, queries) for one in run))
+        )
         return (values / np.sqrt(isolation)[:, None], indices) if return_distance else indices
 
     def pairwise_distances(self, X: Any = None) -> Array:
@@ -258,5 +308,7 @@ class ImageRetriever(Estimator):
         check_is_fitted(self)
         sets = [step.mixtures_ for step in self.distances_] if X is None else self._mixtures(X)
         isolation = self.isolation_ if X is None else self._isolation(*self._prepared(sets))
-        total = sum(w * step._distances(m) for w, step, m in zip(self.weights_, self.distances_, sets))
+        total = sum(
+            w * step._distances(m) for w, step, m in zip(self.weights_, self.distances_, sets)
+        )
         return total / np.sqrt(np.outer(isolation, self.isolation_))

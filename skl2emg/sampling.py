@@ -48,8 +48,12 @@ class Sample(Reduction):
         if len(ranks := _ranks(reader, self.size, self.seed)[index]):
             window = reader.restrict(reader.windows()[index])
             if len(ranks) < window.size:
-                window = window._replace(picks=ranks if window.picks is None else window.picks[ranks])
-            yield from (reader.device.download(batch) for batch, _ in labelled(reader, window, ranks))
+                window = window._replace(
+                    picks=ranks if window.picks is None else window.picks[ranks]
+                )
+            yield from (
+                reader.device.download(batch) for batch, _ in labelled(reader, window, ranks)
+            )
 
     def finish(self, reader: Reader, values: Iterator[Array]) -> Array:
         sample = np.concatenate(list(values))
@@ -69,7 +73,9 @@ def draw_sample(items: Sequence[Item], size: int, seed: int, evaluator: Evaluato
     chosen = [items[k] for k in np.sort(rng.choice(len(items), n_images, replace=False))]
     quota = -(-size // n_images)
     most = sum(min(quota, item.n_pixels) for item in chosen)
-    check_fits(16 * most * n_features, f"A sample of {most:,} descriptors", "Lower max_descriptors.")
+    check_fits(
+        16 * most * n_features, f"A sample of {most:,} descriptors", "Lower max_descriptors."
+    )
     samples = evaluator.reduce(chosen, Sample(quota, seed, n_features))
     return [np.ascontiguousarray(sample) for sample in samples]
 

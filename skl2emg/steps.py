@@ -1,14 +1,18 @@
 """What the estimators share: checks of parameters, and scikit-learn's conventions for lists."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
+from copy import copy
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 
+from skl2emg._device import get_device
 from skl2emg._jit import Array
 from skl2emg.evaluation import Evaluator
 
@@ -40,7 +44,9 @@ def between(low: float, high: float) -> Rule:
 
 def one_of(*options: str | None) -> Rule:
     """Allow a few strings, or None."""
-    return Rule(lambda x: isinstance(x, str | None) and x in options, " or ".join(map(repr, options)))
+    return Rule(
+        lambda x: isinstance(x, str | None) and x in options, " or ".join(map(repr, options))
+    )
 
 
 def several(rule: Rule, length: int | None = None) -> Rule:
@@ -61,7 +67,9 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 NONE = one_of(None)
 POSITIVE = Rule(lambda x: _is_number(x) and 0 < x < np.inf, "a positive number")
 FLAG = Rule(lambda x: isinstance(x, bool | np.bool_), "True or False")
-_MEMORY = Rule(lambda x: isinstance(x, str | os.PathLike) or hasattr(x, "store_backend"), "a folder")
+_MEMORY = Rule(
+    lambda x: isinstance(x, str | os.PathLike) or hasattr(x, "store_backend"), "a folder"
+)
 _GENERATOR = Rule(lambda x: isinstance(x, np.random.RandomState), "a RandomState")
 _RANGE = several(Rule(lambda x: _is_number(x) and np.isfinite(x), "a number"), 2)
 
@@ -101,6 +109,11 @@ _RULES = {
 _RUN_SETTINGS = ("n_jobs", "memory", "verbose", "device")
 
 
+def configured(step: Any, settings: dict[str, Any]) -> Any:
+    """Give a step those of the settings that it has a parameter for."""
+    return step.set_params(**{name: settings[name] for name in settings.keys() & step.get_params()})
+
+
 class Estimator(BaseEstimator):
     """An estimator whose input is a list with one entry for each image."""
 
@@ -110,7 +123,9 @@ class Estimator(BaseEstimator):
         for name, value in self.get_params(deep=False).items():
             rule = self._rules.get(name, _RULES.get(name))
             if rule is not None and not rule.holds(value):
-                raise ValueError(f"{name} of {type(self).__name__} must be {rule.text}; got {value!r}.")
+                raise ValueError(
+                    f"{name} of {type(self).__name__} must be {rule.text}; got {value!r}."
+                )
 
     def _run_settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _RUN_SETTINGS if hasattr(self, name)}
@@ -123,6 +138,24 @@ class Estimator(BaseEstimator):
         ignored = ("n_jobs", "memory", "verbose", "random_state")
         settings = self.get_params(deep=False).items()
         return type(self).__name__, {name: value for name, value in settings if name not in ignored}
+
+    def _running(self, pipeline: Pipeline) -> Pipeline:
+        """Return a fitted pipeline of this estimator's, with its current settings for running."""
+        settings = self._run_settings()
+        steps = [(name, configured(copy(step), settings)) for name, step in pipeline.steps]
+        return Pipeline(steps)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state.get("device") == "cuda" and any(name.endswith("_") for name in state):
+            try:
+                get_device("cuda")
+            except RuntimeError:
+                message = (
+                    'This model was fitted with device="cuda". Without a GPU, it now uses "cpu".'
+                )
+                warnings.warn(message, stacklevel=2)
+                vars(self)["device"] = "cpu"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,7 +8,9 @@ from skl2emg import Mixture
 
 def vech(matrix):
     n = len(matrix)
-    return np.array([matrix[i, j] * (1 if i == j else 2**0.5) for i in range(n) for j in range(i, n)])
+    return np.array(
+        [matrix[i, j] * (1 if i == j else 2**0.5) for i in range(n) for j in range(i, n)]
+    )
 
 
 def gaussians(rng, count, n, decades=2):
@@ -80,7 +82,10 @@ def fisher_vector(points, weights, means, variances):
 
 def spd_distance(first, second, matrix=None):
     n = len(first[0])
-    logs = [linalg.logm(second_moments(m, c) / np.linalg.det(c) ** (1 / (n + 1))) for m, c in (first, second)]
+    logs = [
+        linalg.logm(second_moments(m, c) / np.linalg.det(c) ** (1 / (n + 1)))
+        for m, c in (first, second)
+    ]
     gap = logs[0] - logs[1]
     return np.sqrt(np.trace(gap.T @ (np.eye(n + 1) if matrix is None else matrix) @ gap))
 
@@ -88,7 +93,9 @@ def spd_distance(first, second, matrix=None):
 def product_distance(first, second, theta):
     gap = first[0] - second[0]
     mahalanobis = np.sqrt(gap @ np.linalg.solve((first[1] + second[1]) / 2, gap))
-    return (1 - theta) * mahalanobis + theta * np.linalg.norm(linalg.logm(first[1]) - linalg.logm(second[1]))
+    return (1 - theta) * mahalanobis + theta * np.linalg.norm(
+        linalg.logm(first[1]) - linalg.logm(second[1])
+    )
 
 
 def kl(first, second):
@@ -98,7 +105,9 @@ def kl(first, second):
 
 
 def components(mixture):
-    return [(m, np.diag(c) if c.ndim == 1 else c) for m, c in zip(mixture.means, mixture.covariances)]
+    return [
+        (m, np.diag(c) if c.ndim == 1 else c) for m, c in zip(mixture.means, mixture.covariances)
+    ]
 
 
 def between(function, a, b):

@@ -7,7 +7,11 @@ import skl2emg as s
 
 
 def descriptor_steps(features="l2emg", step=4, **bank):
-    return [s.RawFeatureBank(features, **bank), s.LocalGaussianExtractor(step=step), s.LogEuclideanEmbedder()]
+    return [
+        s.RawFeatureBank(features, **bank),
+        s.LocalGaussianExtractor(step=step),
+        s.LogEuclideanEmbedder(),
+    ]
 
 
 def describe(image, features="l2emg", **bank):

@@ -35,7 +35,11 @@ def test_fisher_vectors_match_the_formula(rng, spread, pca):
     features[:12, :16] = np.nan  # This empties a region.
     found = s.SpatialPyramidPooler([1, 2, (3, 1)]).transform(encoder.transform([features]))[0]
     valid = np.isfinite(features[..., 0])
-    points = features[valid] if pca is None else (features[valid] - encoder.pca_mean_) @ encoder.pca_axes_.T
+    points = (
+        features[valid]
+        if pca is None
+        else (features[valid] - encoder.pca_mean_) @ encoder.pca_axes_.T
+    )
     vocabulary = encoder.weights_, encoder.means_, encoder.variances_
     parts = regions(np.argwhere(valid), (23, 31), [(1, 1), (2, 2), (3, 1)])
     expected = np.array([oracles.fisher_vector(points[part], *vocabulary) for part in parts])
@@ -56,7 +60,9 @@ def test_em_matches_scikit_learn_from_the_same_start(rng, spread):
     points = blobs(rng, 3000, spread=spread) - 7
     start = rng.dirichlet(np.full(12, 9)), points[:12], rng.uniform(1, 3, (12, 5))
     theirs = GaussianMixture(12, covariance_type="diag", reg_covar=1e-3, max_iter=5, tol=0)
-    theirs.set_params(weights_init=start[0], means_init=start[1], precisions_init=1 / start[2]).fit(points)
+    theirs.set_params(weights_init=start[0], means_init=start[1], precisions_init=1 / start[2]).fit(
+        points
+    )
     model = DiagonalModel(*start)
     for _ in range(5):
         model, score = em_step(model, np.split(points.astype(np.float32), 2), 1e-3)
@@ -82,7 +88,11 @@ def test_vq_counts_nearest_words(rng):
     found = s.SpatialPyramidPooler([1, (1, 2)]).transform(encoder.transform([features]))[0]
     nearest = cdist(features.reshape(-1, 5), encoder.words_).argmin(axis=1)
     parts = regions(np.argwhere(np.ones((40, 30))), (40, 30), [(1, 1), (1, 2)])
-    assert_allclose(found * 2400, np.concatenate([np.bincount(nearest[part], minlength=600) for part in parts]), atol=1e-3)
+    assert_allclose(
+        found * 2400,
+        np.concatenate([np.bincount(nearest[part], minlength=600) for part in parts]),
+        atol=1e-3,
+    )
 
 
 def test_llc_matches_its_formula(rng):
@@ -93,7 +103,9 @@ def test_llc_matches_its_formula(rng):
         gram = (encoder.words_[near] - x) @ (encoder.words_[near] - x).T
         weights = np.linalg.solve(gram + 1e-4 * np.trace(gram) * np.eye(5), np.ones(5))
         expected[near] = np.maximum(expected[near], weights / weights.sum())
-    assert_allclose(np.asarray(encoder.transform([points]))[0], expected / np.linalg.norm(expected), atol=1e-4)
+    assert_allclose(
+        np.asarray(encoder.transform([points]))[0], expected / np.linalg.norm(expected), atol=1e-4
+    )
 
 
 def test_k_means_is_as_good_as_scikit_learns(rng):
@@ -114,7 +126,12 @@ def test_flat_images_and_too_few_descriptors(encoder):
     "steps",
     [
         [*pipelines.descriptor_steps(), s.FisherVectorEncoder(4)],
-        [s.DenseDescriptorExtractor(step=4), s.VQEncoder(32), s.SpatialPyramidPooler([1]), AdditiveChi2Sampler()],
+        [
+            s.DenseDescriptorExtractor(step=4),
+            s.VQEncoder(32),
+            s.SpatialPyramidPooler([1]),
+            AdditiveChi2Sampler(),
+        ],
         [s.DenseDescriptorExtractor("lbp", step=4), s.LLCEncoder(32), s.SpatialPyramidPooler([1])],
     ],
 )

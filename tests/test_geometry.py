@@ -61,7 +61,10 @@ def test_theorem_4_log_euclidean_operations_make_a_linear_space(abc):
     same(times(2, a), g.product(a, a))
     same(times(-1, a), g.inverse(a))
     first, second = ((a[0][k], a[1][k]) for k in (0, 1))
-    same(g.log_euclidean_mean((a[0][:2], a[1][:2]), [1, 3]), add(times(0.25, first), times(0.75, second)))
+    same(
+        g.log_euclidean_mean((a[0][:2], a[1][:2]), [1, 3]),
+        add(times(0.25, first), times(0.75, second)),
+    )
 
 
 def test_theorem_5_the_logarithm_turns_spd_products_into_sums(abc):
@@ -74,7 +77,9 @@ def test_theorem_5_the_logarithm_turns_spd_products_into_sums(abc):
 @pytest.mark.parametrize("embedding", g.EMBEDDINGS)
 def test_embeddings_match_the_oracle_and_invert(rng, embedding):
     means, covariances = oracles.gaussians(rng, 6, 5, decades=4)
-    vectors = g.embed(means.reshape(2, 3, 5), covariances.reshape(2, 3, 5, 5), embedding).reshape(6, -1)
+    vectors = g.embed(means.reshape(2, 3, 5), covariances.reshape(2, 3, 5, 5), embedding).reshape(
+        6, -1
+    )
     same([vectors], [[oracles.embed(*pair, embedding) for pair in zip(means, covariances)]])
     same(g.unembed(vectors, embedding), (means * (embedding != "covariance"), covariances))
     same([g.embed(means[0], covariances[0], embedding)], [vectors[0]])
@@ -97,16 +102,27 @@ def test_direct_embedding_at_repeated_and_unit_deviations():
 
 def test_vectorize_is_an_isometry(abc):
     covariances = abc[0][1]
-    assert_allclose(np.linalg.norm(g.vectorize(covariances), axis=1), np.linalg.norm(covariances, axis=(1, 2)))
+    assert_allclose(
+        np.linalg.norm(g.vectorize(covariances), axis=1), np.linalg.norm(covariances, axis=(1, 2))
+    )
 
 
 @pytest.mark.parametrize("diagonal", [False, True])
 def test_ground_distances_match_their_formulas(rng, diagonal):
-    a, b = oracles.mixtures(rng, 1, 4, [3], diagonal)[0], oracles.mixtures(rng, 1, 4, [5], diagonal)[0]
+    a, b = (
+        oracles.mixtures(rng, 1, 4, [3], diagonal)[0],
+        oracles.mixtures(rng, 1, 4, [5], diagonal)[0],
+    )
     sets, matrix = [(m.means, m.covariances) for m in (a, b)], oracles.gaussians(rng, 1, 5)[1][0]
     same([g.spd_distance(*sets)], [oracles.between(oracles.spd_distance, a, b)])
-    same([g.spd_distance(*sets, matrix)], [oracles.between(lambda x, y: oracles.spd_distance(x, y, matrix), a, b)])
-    same([g.product_distance(*sets, 0.3)], [oracles.between(lambda x, y: oracles.product_distance(x, y, 0.3), a, b)])
+    same(
+        [g.spd_distance(*sets, matrix)],
+        [oracles.between(lambda x, y: oracles.spd_distance(x, y, matrix), a, b)],
+    )
+    same(
+        [g.product_distance(*sets, 0.3)],
+        [oracles.between(lambda x, y: oracles.product_distance(x, y, 0.3), a, b)],
+    )
     assert not g.spd_distance(sets[0], sets[0]).diagonal().any()
     assert not g.product_distance(sets[0], sets[0]).diagonal().any()
 
@@ -120,7 +136,12 @@ def test_the_rational_rule_has_its_stated_error(condition, error):
 
 @pytest.mark.parametrize(
     ("covariance", "message"),
-    [([[1, 2], [2, 1]], "definite"), ([[1, 0.5], [0, 1]], "symmetric"), ([1, np.nan], "finite"), ([1], "shape")],
+    [
+        ([[1, 2], [2, 1]], "definite"),
+        ([[1, 0.5], [0, 1]], "symmetric"),
+        ([1, np.nan], "finite"),
+        ([1], "shape"),
+    ],
 )
 def test_bad_gaussians_raise(covariance, message):
     with pytest.raises(ValueError, match=message):

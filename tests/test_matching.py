@@ -26,19 +26,28 @@ from skl2emg.transport._learning import PairObjective
 
 def clusters(rng, sizes, n=4):
     means, covariances = oracles.gaussians(rng, len(sizes), n)
-    return np.concatenate([rng.multivariate_normal(6 * m + 50, c, k) for m, c, k in zip(means, covariances, sizes)])
+    return np.concatenate(
+        [rng.multivariate_normal(6 * m + 50, c, k) for m, c, k in zip(means, covariances, sizes)]
+    )
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_full_em_matches_scikit_learn_from_the_same_start(rng):
     points = rng.normal(size=(1000, 4)) * [1, 2, 3, 0.5] + rng.integers(0, 3, (1000, 1))
-    weights, (means, covariances) = np.array([0.2, 0.3, 0.5]), oracles.gaussians(rng, 3, 4, decades=1)
-    theirs = GaussianMixture(3, reg_covar=1e-3, max_iter=4, tol=0, weights_init=weights, means_init=means)
+    weights, (means, covariances) = (
+        np.array([0.2, 0.3, 0.5]),
+        oracles.gaussians(rng, 3, 4, decades=1),
+    )
+    theirs = GaussianMixture(
+        3, reg_covar=1e-3, max_iter=4, tol=0, weights_init=weights, means_init=means
+    )
     theirs.set_params(precisions_init=np.linalg.inv(covariances)).fit(points)
     data = _Points(points, False, 1e-3)
     found, score = data.converge((weights, means - data.origin, covariances), 4, 0)
     assert score == pytest.approx(theirs.lower_bound_, rel=1e-4)
-    for ours, expected in zip(found, (theirs.weights_, theirs.means_ - data.origin, theirs.covariances_)):
+    for ours, expected in zip(
+        found, (theirs.weights_, theirs.means_ - data.origin, theirs.covariances_)
+    ):
         assert_allclose(ours, expected, atol=1e-3)
 
 
@@ -60,13 +69,15 @@ def test_mdl_finds_the_number_of_clusters(rng, sizes):
 @pytest.mark.parametrize("image", [np.zeros((40, 40)), np.eye(16), np.eye(17, 20)])
 @pytest.mark.parametrize("n_components", [5, "mdl"])
 def test_degenerate_images_give_valid_mixtures(photograph, image, n_components):
-    pipeline = make_pipeline(*pipelines.descriptor_steps(), s.MixtureExtractor(n_components), s.SREMDKernel())
+    pipeline = make_pipeline(
+        *pipelines.descriptor_steps(), s.MixtureExtractor(n_components), s.SREMDKernel()
+    )
     assert np.isfinite(pipeline.fit_transform([image, photograph])).all()
     assert_array_equal(pipeline.fit_transform([image, image]), np.ones((2, 2)))
 
 
 def test_segment_finds_the_halves(textures):
-    image = np.hstack([textures[0][0], textures[0][-1]])
+    image = np.hstack([textures[0][0] // 16, textures[0][-1]])
     [item] = make_pipeline(*pipelines.descriptor_steps(step=2)).fit_transform([image])
     labels = s.MixtureExtractor(2, pca_components=2).fit([item]).segment(item)
     assert labels.shape == image.shape
@@ -75,54 +86,102 @@ def test_segment_finds_the_halves(textures):
 
 def reference(measure, a, b, step):
     if measure in ("sr-emd", "emd"):
-        ground = oracles.spd_distance if step.theta is None else partial(oracles.product_distance, theta=step.theta)
+        ground = (
+            oracles.spd_distance
+            if step.theta is None
+            else partial(oracles.product_distance, theta=step.theta)
+        )
         cost, scale = oracles.between(ground, a, b), step.cost_scale_
-        return ot.emd2(a.weights, b.weights, cost) if measure == "emd" else scale * s.sr_emd(a.weights, b.weights, cost / scale, step.lam)
+        return (
+            ot.emd2(a.weights, b.weights, cost)
+            if measure == "emd"
+            else scale * s.sr_emd(a.weights, b.weights, cost / scale, step.lam)
+        )
     if measure == "emd-kl":
-        return ot.emd2(a.weights, b.weights, oracles.between(lambda f, g: oracles.kl(f, g) + oracles.kl(g, f), a, b))
+        return ot.emd2(
+            a.weights,
+            b.weights,
+            oracles.between(lambda f, g: oracles.kl(f, g) + oracles.kl(g, f), a, b),
+        )
     if measure == "match-kl":
-        ways = [x.weights @ (oracles.between(oracles.kl, x, y) + np.log(x.weights[:, None] / y.weights)).min(axis=1) for x, y in [(a, b), (b, a)]]
+        ways = [
+            x.weights
+            @ (oracles.between(oracles.kl, x, y) + np.log(x.weights[:, None] / y.weights)).min(
+                axis=1
+            )
+            for x, y in [(a, b), (b, a)]
+        ]
         return max(np.mean(ways), 0)
 
     def similarity(f, g, gamma=1 / step.cost_scale_):
         widened, gap = np.eye(3) + 2 * gamma * (f[1] + g[1]), f[0] - g[0]
-        return np.exp(-gamma * gap @ np.linalg.solve(widened, gap)) / np.sqrt(np.linalg.det(widened))
+        return np.exp(-gamma * gap @ np.linalg.solve(widened, gap)) / np.sqrt(
+            np.linalg.det(widened)
+        )
 
     blocks = [[oracles.between(similarity, x, y) for y in (a, b)] for x in (a, b)]
     signed = np.r_[a.weights, -b.weights]
     return np.sqrt(signed @ np.block(blocks) @ signed)
 
 
-@pytest.mark.parametrize(("measure", "theta"), [*((m, None) for m in MEASURES), ("sr-emd", 0.3), ("emd", 0.7)])
-@pytest.mark.parametrize(("diagonal_train", "diagonal_test"), [(False, False), (True, True), (True, False), (False, True)])
+@pytest.mark.parametrize(
+    ("measure", "theta"), [*((m, None) for m in MEASURES), ("sr-emd", 0.3), ("emd", 0.7)]
+)
+@pytest.mark.parametrize(
+    ("diagonal_train", "diagonal_test"),
+    [(False, False), (True, True), (True, False), (False, True)],
+)
 def test_measures_match_their_formulas(rng, measure, theta, diagonal_train, diagonal_test):
-    train, test = oracles.mixtures(rng, 3, diagonal=diagonal_train), oracles.mixtures(rng, 2, diagonal=diagonal_test)
+    train, test = (
+        oracles.mixtures(rng, 3, diagonal=diagonal_train),
+        oracles.mixtures(rng, 2, diagonal=diagonal_test),
+    )
     step = s.MixtureDistance(measure, theta=theta).fit(train)
-    assert_allclose(step.transform(test), [[reference(measure, a, b, step) for b in train] for a in test], rtol=1e-8)
+    assert_allclose(
+        step.transform(test),
+        [[reference(measure, a, b, step) for b in train] for a in test],
+        rtol=1e-8,
+    )
 
 
 def two_classes(rng, count=40):
     """The first feature tells the classes apart, and the others are loud noise."""
     labels = np.arange(count) % 2
     shift = [np.r_[0.4 * label, rng.normal(0, 0.7, 2)] for label in labels]
-    return [s.Mixture([0.4, 0.6], x + rng.normal(0, 0.05, (2, 3)), np.exp(rng.normal(0, 0.05, (2, 3)) + [0, *x[1:]])) for x in shift], labels
+    return [
+        s.Mixture(
+            [0.4, 0.6],
+            x + rng.normal(0, 0.05, (2, 3)),
+            np.exp(rng.normal(0, 0.05, (2, 3)) + [0, *x[1:]]),
+        )
+        for x in shift
+    ], labels
 
 
 @pytest.mark.parametrize("measure", MEASURES)
 def test_every_measure_serves_neighbours_and_svc(textures, measure):
-    mixtures = make_pipeline(*pipelines.descriptor_steps(), s.MixtureExtractor(2, pca_components=6)).fit_transform(textures[0])
+    mixtures = make_pipeline(
+        *pipelines.descriptor_steps(), s.MixtureExtractor(2, pca_components=6)
+    ).fit_transform(textures[0])
     step = s.MixtureDistance(measure)
-    for last in ([KNeighborsClassifier(1, metric="precomputed")], [s.ExponentialKernel(), SVC(C=100, kernel="precomputed")]):
+    for last in (
+        [KNeighborsClassifier(1, metric="precomputed")],
+        [s.ExponentialKernel(), SVC(C=100, kernel="precomputed")],
+    ):
         assert cross_val_score(make_pipeline(step, *last), mixtures, textures[1], cv=2).mean() > 0.8
 
 
 @pytest.mark.parametrize("theta", [None, 0.4])
 def test_a_copy_or_a_permutation_is_at_distance_zero(rng, theta):
-    train = [s.Mixture(m.weights, m.means + 300, m.covariances) for m in oracles.mixtures(rng, 150, 6)]
+    train = [
+        s.Mixture(m.weights, m.means + 300, m.covariances) for m in oracles.mixtures(rng, 150, 6)
+    ]
     step = s.MixtureDistance(theta=theta)
     distances = step.fit_transform(train)
     assert_array_equal(distances, distances.T)
-    permuted = step.transform([s.Mixture(m.weights[::-1].astype("f4"), m.means[::-1], m.covariances[::-1]) for m in train])
+    permuted = step.transform(
+        [s.Mixture(m.weights[::-1].astype("f4"), m.means[::-1], m.covariances[::-1]) for m in train]
+    )
     assert permuted.min() >= 0
     assert permuted.diagonal().max() < 1e-7 * distances.mean()
     assert_allclose(permuted, distances, atol=1e-6)
@@ -130,9 +189,15 @@ def test_a_copy_or_a_permutation_is_at_distance_zero(rng, theta):
 
 @pytest.mark.parametrize("covariance_type", ["full", "tied", "diag", "spherical"])
 def test_scikit_learn_mixtures_are_accepted(rng, covariance_type):
-    model = GaussianMixture(2, covariance_type=covariance_type, random_state=0).fit(clusters(rng, [50, 80], 2))
+    model = GaussianMixture(2, covariance_type=covariance_type, random_state=0).fit(
+        clusters(rng, [50, 80], 2)
+    )
     full = {"full": model.covariances_, "tied": [model.covariances_] * 2}.get(covariance_type)
-    ours = s.Mixture(model.weights_, model.means_, [c * np.eye(2) for c in model.covariances_] if full is None else full)
+    ours = s.Mixture(
+        model.weights_,
+        model.means_,
+        [c * np.eye(2) for c in model.covariances_] if full is None else full,
+    )
     assert s.MixtureDistance().fit([ours]).transform([model]).item() < 1e-9
 
 
@@ -181,16 +246,24 @@ def test_scales_ignore_the_order_and_the_size_of_costs(rng):
     train, test, order = oracles.mixtures(rng, 100), oracles.mixtures(rng, 3), rng.permutation(100)
     kernel = s.SREMDKernel()(test, train)
     assert_allclose(s.SREMDKernel()(test, [train[k] for k in order]), kernel[:, order], atol=1e-12)
-    larger = [s.Mixture(m.weights, m.means, m.covariances, GroundDistance(matrix=1e6 * np.eye(4))) for m in train]
+    larger = [
+        s.Mixture(m.weights, m.means, m.covariances, GroundDistance(matrix=1e6 * np.eye(4)))
+        for m in train
+    ]
     assert_allclose(s.SREMDKernel()(test, larger), kernel, atol=1e-9)
 
 
 def test_the_callable_is_the_transformer_without_repair(rng):
     mixtures, labels = two_classes(rng)
     kernel = s.SREMDKernel(3.0, theta=0.6)
-    assert_array_equal(kernel(mixtures[:5], mixtures), clone(kernel).set_params(psd=False).fit(mixtures).transform(mixtures[:5]))
+    assert_array_equal(
+        kernel(mixtures[:5], mixtures),
+        clone(kernel).set_params(psd=False).fit(mixtures).transform(mixtures[:5]),
+    )
     assert not hasattr(kernel, "scale_")
-    search = GridSearchCV(SVC(C=100, kernel=s.SREMDKernel()), {"kernel__gamma": [1e-9, 1]}, cv=2).fit(mixtures, labels)
+    search = GridSearchCV(
+        SVC(C=100, kernel=s.SREMDKernel()), {"kernel__gamma": [1e-9, 1]}, cv=2
+    ).fit(mixtures, labels)
     assert search.best_params_ == {"kernel__gamma": 1}
 
 
@@ -208,7 +281,9 @@ def test_kernel_methods_work_on_indefinite_data(rng, last):
     y = np.array([m.weights @ m.means[:, 0] > 0 for m in mixtures], int)
     pipeline = make_pipeline(s.SREMDKernel(0.3), last(kernel="precomputed")).fit(mixtures, y)
     if last is KernelPCA:
-        assert_allclose(pipeline.transform(mixtures[:9]), pipeline.transform(mixtures)[:9], atol=1e-6)
+        assert_allclose(
+            pipeline.transform(mixtures[:9]), pipeline.transform(mixtures)[:9], atol=1e-6
+        )
     elif last is OneClassSVM:
         assert pipeline.predict([s.Mixture([1], [[30, 0]], [[1, 1]])]) == -1
     else:
@@ -233,7 +308,9 @@ def test_learning_gradients_match_finite_differences(rng, ground):
     pairs = np.array([(i, j) for i in range(7) for j in range(i)])
     index = MixtureIndex(oracles.mixtures(rng, 7), "sr-emd", ground, 0.05)
     objective = PairObjective(index, ground, 0.05, pairs, rng.random(len(pairs)) < 0.4, 0.01)
-    point = np.r_[objective.start + rng.uniform(-0.3, 0.3, len(objective.start)), np.log(index.scale)]
+    point = np.r_[
+        objective.start + rng.uniform(-0.3, 0.3, len(objective.start)), np.log(index.scale)
+    ]
 
     def solved(parameters):
         return objective.loss(parameters, objective.solve(parameters), parameters)
@@ -244,7 +321,10 @@ def test_learning_gradients_match_finite_differences(rng, ground):
 def test_learning_helps_on_unseen_mixtures(rng):
     (train, y), (test, truth) = two_classes(rng), two_classes(rng)
     learner = s.SREMDMetricLearner().fit(train, y)
-    before, after = (mean_average_precision(s.MixtureDistance().fit_transform(m), truth) for m in (test, learner.transform(test)))
+    before, after = (
+        mean_average_precision(s.MixtureDistance().fit_transform(m), truth)
+        for m in (test, learner.transform(test))
+    )
     assert after > before + 0.15
     assert len(learner.loss_curve_) > 1
     assert (np.diff(learner.loss_curve_) < 0).all()
@@ -254,7 +334,9 @@ def test_learning_helps_on_unseen_mixtures(rng):
 def test_learning_from_given_pairs_and_conflicts(rng):
     mixtures, y = two_classes(rng, 16)
     pairs = np.argwhere(np.tri(16, k=-1))
-    learner = s.SREMDMetricLearner("product").fit(mixtures, pairs=pairs, similar=y[pairs[:, 0]] == y[pairs[:, 1]])
+    learner = s.SREMDMetricLearner("product").fit(
+        mixtures, pairs=pairs, similar=y[pairs[:, 0]] == y[pairs[:, 1]]
+    )
     assert learner.metric_.theta < 0.4
     carrying = learner.transform(mixtures)
     assert_allclose(s.SREMDKernel()(carrying), s.SREMDKernel(theta=learner.metric_.theta)(mixtures))

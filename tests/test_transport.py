@@ -54,7 +54,9 @@ def test_it_rises_to_the_emd_as_lam_falls(rng, kind):
 
 def test_float32_weights_count_as_normalised(rng):
     a, b, cost = problem(rng, "large")
-    assert sr_emd(a.astype("f4"), b.astype("f4"), cost, 1e-12) == pytest.approx(ot.emd2(a, b, cost), rel=1e-5)
+    assert sr_emd(a.astype("f4"), b.astype("f4"), cost, 1e-12) == pytest.approx(
+        ot.emd2(a, b, cost), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,14 @@
 """Raw features: what is measured at each pixel before Gaussians summarise it."""
 
 from skl2emg.cues._histograms import HISTOGRAMS, HistogramGrid
-from skl2emg.cues._named import CUES, FEATURE_SETS, compute_cues, count_channels, cue_names
+from skl2emg.cues._named import (
+    CUES,
+    FEATURE_SETS,
+    channel_names,
+    compute_cues,
+    count_channels,
+    cue_names,
+)
 from skl2emg.cues._tile import Tile
 
 __all__ = [
@@ -10,6 +17,7 @@ __all__ = [
     "HISTOGRAMS",
     "HistogramGrid",
     "Tile",
+    "channel_names",
     "compute_cues",
     "count_channels",
     "cue_names",

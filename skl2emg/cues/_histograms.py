@@ -1,4 +1,4 @@
-"""Dense SIFT, HOG and LBP: three grids of local histograms, computed in one way.
+"""Dense SIFT, HOG, LBP and colour histograms: grids of local histograms, computed in one way.
 
 Each pixel votes into a few planes. Smoothing a plane gives, at every pixel, one entry of the
 histogram of a spatial bin centred there. A descriptor then only reads a grid of bin centres,
@@ -8,6 +8,8 @@ weights them and normalises.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from skl2emg._jit import Array, stage
 from skl2emg._simd import Column, column, padded, starting_at
 from skl2emg.cues._tile import Tile
 
-HISTOGRAMS = {"sift": (4, 8), "rootsift": (4, 8), "hog": (2, 9), "lbp": (1, 59)}
+HISTOGRAMS = {"sift": (4, 8), "rootsift": (4, 8), "hog": (2, 9), "lbp": (1, 59), "hist": (1, 64)}
 """Spatial bins along a side, and planes."""
 
 _CLIP = 0.2
@@ -43,6 +45,23 @@ def _patterns(tile: Tile) -> Iterator[Array]:
         codes |= brighter.astype(xp.uint8) << bit
     labels = xp.asarray(_uniform_labels())[codes]
     return ((labels == k).astype(xp.float32) for k in range(59))
+
+
+def _colours(tile: Tile) -> Iterator[Array]:
+    """Share each pixel trilinearly between 4 x 4 x 4 colours."""
+    xp = tile.xp
+    shares = [
+        [xp.maximum(1 - xp.abs(3 * band - k), 0) for k in range(4)]
+        for band in tile.bands.clip(0, 1)
+    ]
+    return (r * g * b for r, g, b in product(*shares))
+
+
+_BOX_VOTES = {
+    "hog": lambda tile: tile.orientations(tile.grey, 9, np.pi),
+    "lbp": _patterns,
+    "hist": _colours,
+}
 
 
 @stage
@@ -110,11 +129,11 @@ class HistogramGrid:
     def planes(self, tile: Tile) -> Array:
         """Return the smoothed votes of a tile, as (n_planes, height, width)."""
         size = self.bin_size
-        grey = tile.smooth(size / 6) if self.smooth else tile.grey
         if "sift" in self.kind:
-            votes, mask = tile.orientations(grey, 8), np.bartlett(2 * size + 1)[1:-1] / size
+            votes: Any = tile.orientations(tile.smooth(size / 6) if self.smooth else tile.grey, 8)
+            mask = np.bartlett(2 * size + 1)[1:-1] / size
         else:
-            votes = tile.orientations(grey, 9, np.pi) if self.kind == "hog" else [*_patterns(tile)]
+            votes = _BOX_VOTES[self.kind](tile)
             # An odd length keeps the mask centred; the box starts size // 2 before its pixel.
             mask = (np.arange(size | 1) < size) / size
         return tile.xp.stack([tile.device.correlate_separable(v, mask, mask) for v in votes])
@@ -137,7 +156,9 @@ class HistogramGrid:
         offsets = np.add.outer(spatial, np.arange(n_planes) * height * width).ravel()
         weights = np.repeat(np.outer(weights, weights), n_planes).astype(np.float32)
         layout = device.xp.asarray(offsets), device.xp.asarray(weights)
-        clip, root = (1.0, True) if self.kind == "lbp" else (_CLIP, self.kind == "rootsift")
+        clip, root = (
+            (1.0, True) if self.kind in ("lbp", "hist") else (_CLIP, self.kind == "rootsift")
+        )
         starts, batch = rows * width + columns, device.batch_bytes // (8 * len(offsets))
         for first in range(0, len(starts), batch):
             count = min(batch, len(starts) - first)

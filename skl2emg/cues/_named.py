@@ -146,6 +146,16 @@ def count_channels(names: Sequence[str], n_bands: int) -> int:
     return sum(CUES[name].n_channels or n_bands for name in names)
 
 
+def channel_names(names: Sequence[str], n_channels: int) -> list[str]:
+    """Return a name for each channel of a map of these cues."""
+    sizes = [CUES[name].n_channels or n_channels - count_channels(names, 0) for name in names]
+    return [
+        name if size == 1 else f"{name} {k}"
+        for name, size in zip(names, sizes)
+        for k in range(size)
+    ]
+
+
 def compute_cues(names: Sequence[str], tile: Tile, crop: tuple[slice, slice]) -> Array:
     """Return a part of the tile's cues, as an (n, height, width) float32 array."""
     shape = (count_channels(names, len(tile.bands)), *tile.grey[crop].shape)

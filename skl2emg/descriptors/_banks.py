@@ -91,7 +91,9 @@ class _ImageStep(ListStep, auto_wrap_output_keys=None):
         reader, n_bands, settings = self._reader()
         intensities = Intensities(self.offset_, self.scale_, self._stated_range)
         n_bands = self.n_bands_ if n_bands == 0 else n_bands
-        preparation = Preparation(intensities, n_bands, as_tuple(self.scales), self.max_side, self.min_side, self.mirror)
+        preparation = Preparation(
+            intensities, n_bands, as_tuple(self.scales), self.max_side, self.min_side, self.mirror
+        )
         recipe = Recipe(reader, self._evaluator(), preparation=preparation, **settings)
 
         def wrap(source: Source) -> Item:
@@ -188,11 +190,12 @@ class DenseDescriptorExtractor(_ImageStep, auto_wrap_output_keys=None):
     ``"sift"`` is VLFeat's dense SIFT with a flat window: 4x4 bins of 8 orientations, and
     ``"rootsift"`` is its Hellinger form. ``"hog"`` is one block of 2x2 cells of 9 unsigned
     orientations, normalised by L2-Hys. ``"lbp"`` is the square root of a histogram of the 58
-    uniform patterns of 8 neighbours, and of the rest.
+    uniform patterns of 8 neighbours, and of the rest. ``"hist"`` is the square root of a histogram
+    of 4x4x4 RGB colours.
 
     Parameters
     ----------
-    descriptor : {"sift", "rootsift", "hog", "lbp"}, default="sift"
+    descriptor : {"sift", "rootsift", "hog", "lbp", "hist"}, default="sift"
         The descriptor.
     patch_size : int or tuple of int, default=16
         The side of a patch: a multiple of 4 for SIFT and of 2 for HOG. With several sizes, SIFT
@@ -246,4 +249,4 @@ class DenseDescriptorExtractor(_ImageStep, auto_wrap_output_keys=None):
             )
         smooth = len(sizes) > 1 and "sift" in self.descriptor
         grids = [HistogramGrid(self.descriptor, n // n_bins, int(self.step), smooth) for n in sizes]
-        return HistogramReader, None, {"grids": grids}
+        return HistogramReader, 3 if self.descriptor == "hist" else None, {"grids": grids}

@@ -53,7 +53,11 @@ class KeypointDescriptorExtractor(Estimator):
     (1, (1, 78), 'float32')
     """
 
-    _rules: ClassVar = {"patch_size": integer(2), "magnification": POSITIVE | NONE, "oriented": FLAG}
+    _rules: ClassVar = {
+        "patch_size": integer(2),
+        "magnification": POSITIVE | NONE,
+        "oriented": FLAG,
+    }
 
     def __init__(
         self,
@@ -99,7 +103,9 @@ class KeypointDescriptorExtractor(Estimator):
         names = cue_names(self.features)
         colour = any(CUES[name].needs_color for name in names)
         base = "rgb" if colour else "bands" if "bands" in names else "intensity"
-        bank = RawFeatureBank(base, channel_order=self.channel_order, intensity_range=self.intensity_range)
+        bank = RawFeatureBank(
+            base, channel_order=self.channel_order, intensity_range=self.intensity_range
+        )
         pyramid = [np.asarray(bank.fit_transform([image])[0])]
         (height, width), size = pyramid[0].shape[:2], self.patch_size
         while min(pyramid[-1].shape[:2]) > size:
@@ -110,8 +116,13 @@ class KeypointDescriptorExtractor(Estimator):
         core = slice(margin, margin + size)
         patches = [(k, p) for k, p in patches if np.isfinite(p[core, core]).mean() > 0.5]
         # A blank patch gives even an empty result its width.
-        tiles = [p for _, p in patches] or [np.zeros((size + 2 * margin,) * 2 + pyramid[0].shape[2:])]
-        batches = [tiles[k : k + _KEYPOINTS_PER_MOSAIC] for k in range(0, len(tiles), _KEYPOINTS_PER_MOSAIC)]
+        tiles = [p for _, p in patches] or [
+            np.zeros((size + 2 * margin,) * 2 + pyramid[0].shape[2:])
+        ]
+        batches = [
+            tiles[k : k + _KEYPOINTS_PER_MOSAIC]
+            for k in range(0, len(tiles), _KEYPOINTS_PER_MOSAIC)
+        ]
         descriptors = np.concatenate([self._describe(batch, names, core) for batch in batches])
         return tuple(k for k, _ in patches), descriptors[: len(patches)]
 

@@ -137,4 +137,6 @@ class FisherVectorEncoder(Encoder, auto_wrap_output_keys=None):
         # Scores are expanded in float32, so without a PCA the data still needs centring.
         centre = self.weights_ @ self.means_ if self.pca_axes_ is None else 0
         model = DiagonalModel(self.weights_.copy(), self.means_ - centre, self.variances_.copy())
-        return FisherCoder(centre if self.pca_axes_ is None else self.pca_mean_, self.pca_axes_, model)
+        return FisherCoder(
+            centre if self.pca_axes_ is None else self.pca_mean_, self.pca_axes_, model
+        )

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from sklearn.utils import Tags
 
 from skl2emg._jit import Array
@@ -31,8 +30,7 @@ class SpatialPyramidPooler(ArrayStep):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> from skl2emg import SpatialPyramidPooler, VQEncoder
+    >>>     >>> from skl2emg import SpatialPyramidPooler, VQEncoder
     >>> maps = list(np.random.default_rng(0).random((3, 12, 12, 5)))
     >>> SpatialPyramidPooler([1, (3, 1)]).fit_transform(VQEncoder(8).fit_transform(maps)).shape
     (3, 32)
@@ -67,7 +65,7 @@ class SpatialPyramidPooler(ArrayStep):
                     f"SpatialPyramidPooler takes Codes, but item {index} is a {type(item).__name__}. "
                     "Put a FisherVectorEncoder, VQEncoder or LLCEncoder before it."
                 )
-        return codes, Pyramid([tuple(np.broadcast_to(k, 2).tolist()) for k in self.levels])
+        return codes, Pyramid(self.levels)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Note the length of the output, for its names. There is nothing to learn."""

@@ -100,7 +100,9 @@ class Evaluator:
     def _workers(self) -> tuple[int, bool]:
         """Return the number of workers, and whether they are this process's threads."""
         backend = get_active_backend(prefer="threads")[0]
-        local = isinstance(backend, ThreadingBackend) or getattr(backend, "supports_sharedmem", False)
+        local = isinstance(backend, ThreadingBackend) or getattr(
+            backend, "supports_sharedmem", False
+        )
         default = single_threaded.allowed() if local else -1
         n_jobs = self.n_jobs or get_active_backend()[1] or default
         return (ThreadingBackend() if local else backend).effective_n_jobs(n_jobs), local
@@ -121,11 +123,18 @@ class Evaluator:
         arguments = list(arguments)
         n_jobs = min(self._workers()[0], joblib.cpu_count(), len(arguments))
         with single_threaded:
-            return list(_on_threads(function, arguments, n_jobs) if n_jobs > 1 else map(function, arguments))
+            return list(
+                _on_threads(function, arguments, n_jobs) if n_jobs > 1 else map(function, arguments)
+            )
 
-    def each(self, tasks: Iterable[Callable[[], Any]], total: int, use: Callable[[Any], None]) -> None:
+    def each(
+        self, tasks: Iterable[Callable[[], Any]], total: int, use: Callable[[Any], None]
+    ) -> None:
         """Run tasks on the workers, and use their results in order as they come."""
-        with closing(self._stream(operator.call, tasks)) as results, self._progress(total, "block") as bar:
+        with (
+            closing(self._stream(operator.call, tasks)) as results,
+            self._progress(total, "block") as bar,
+        ):
             for result in results:
                 use(result)
                 bar.update()
@@ -176,4 +185,6 @@ class Evaluator:
         )
         with closing(self._stream(operator.call, tasks)) as results:
             for job, n in zip(jobs, n_parts):
-                yield next(results) if n == 1 else job.finish(chain.from_iterable(islice(results, n)))
+                yield (
+                    next(results) if n == 1 else job.finish(chain.from_iterable(islice(results, n)))
+                )

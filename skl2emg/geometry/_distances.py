@@ -95,7 +95,11 @@ class GroundDistance:
         n, full = means.shape[1], full_covariances(means, covariances)
         if self.ground == "spd":
             return Prepared(self.from_logs(unit_determinant_log(means, full)), means[:, :0], n)
-        logs = np.log(covariances) if full is not covariances else vectorize(gram_log(lower_factor(full)))
+        logs = (
+            np.log(covariances)
+            if full is not covariances
+            else vectorize(gram_log(lower_factor(full)))
+        )
         return Prepared(logs, pack(means, covariances), n)
 
     def terms(self, a: Prepared, b: Prepared) -> tuple[Array, Array]:

@@ -78,7 +78,9 @@ def _mahalanobis_kernel(
             column(log_determinants, problem, 0)[i] = total
 
 
-def pooled_mahalanobis(a: Array, b: Array, n: int, determinants: bool = False) -> tuple[Array, Array]:
+def pooled_mahalanobis(
+    a: Array, b: Array, n: int, determinants: bool = False
+) -> tuple[Array, Array]:
     """Return u^T (Sigma_a + Sigma_b)^-1 u for packed Gaussians, and perhaps the log-determinants."""
     if len(b) < min(len(a), 64):  # The longer side fills the lanes better.
         squares, logs = pooled_mahalanobis(b, a, n, determinants)

@@ -2,12 +2,14 @@
 
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from skl2emg._jit import Array
 
@@ -65,10 +67,14 @@ def _ambiguous(what: str) -> ValueError:
 # Pillow's formats
 
 
-def _open(path: str) -> Image.Image:
-    with _WARNINGS_LOCK, warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        return Image.open(path, formats=_FORMATS)
+@contextmanager
+def _open(path: str) -> Iterator[Image.Image]:
+    # Given a name, Pillow maps the file into memory, which scrambles a TIFF that is turned.
+    with open(path, "rb") as file:
+        with _WARNINGS_LOCK, warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            image = Image.open(file, formats=_FORMATS)
+        yield image
 
 
 def _orientation(image: Image.Image) -> int:
@@ -180,5 +186,7 @@ def read_file(path: str, name: str, decode: bool) -> tuple[Header, Array]:
             f"{name} is too large: {error}. The limit is twice PIL.Image.MAX_IMAGE_PIXELS; "
             "raise that setting if you trust the file."
         ) from None
+    except UnidentifiedImageError:
+        raise ValueError(f"{name} cannot be read: it is none of {', '.join(_FORMATS)}.") from None
     except Exception as error:  # Each decoder has its own errors for a damaged file.
         raise ValueError(f"{name} cannot be read: {error}.") from error

@@ -60,7 +60,9 @@ def _is_eight_bit(values: Array) -> bool:
 def learn_intensities(sources: Sequence[Source]) -> Intensities:
     """Choose an offset and a scale, rounded so that different folds get the same ones."""
     deep = [source for source in sources if not source.header.eight_bit]
-    mean_size = sum(source.header.height * source.header.width for source in deep) / (len(deep) or 1)
+    mean_size = sum(source.header.height * source.header.width for source in deep) / (
+        len(deep) or 1
+    )
     probes = []
     for source in deep[:: max(1, len(deep) // max(2, int(_PIXEL_BUDGET / (mean_size or 1))))]:
         picture = source.load()

@@ -67,13 +67,17 @@ class EmbeddingReader(_Mapped):
     _source: GaussianReader
 
     def __init__(self, source: GaussianReader, embedding: str, normalize: bool) -> None:
-        super().__init__(source, descriptor_length(embedding, source.n_cues, source.patches.diagonal))
+        super().__init__(
+            source, descriptor_length(embedding, source.n_cues, source.patches.diagonal)
+        )
         self._embedding, self._normalize = embedding, normalize
 
     def read(self, window: Window) -> Iterator[Array]:
         n, patches = self._source.n_cues, self._source.patches
         for packed, count in self._source.packed(window):
-            batch = embed_packed(packed, count, n, self._embedding, patches.diagonal, patches.reg_covar)
+            batch = embed_packed(
+                packed, count, n, self._embedding, patches.diagonal, patches.reg_covar
+            )
             yield unit_rows(signed_root(batch).T).T if self._normalize else batch
 
 

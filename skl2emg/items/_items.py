@@ -178,7 +178,7 @@ class Codes:
         return self.coder.length
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(pool([self], Pyramid([(1, 1)]), self.runner)[0], dtype)
+        return np.asarray(pool([self], Pyramid([1]), self.runner)[0], dtype)
 
 
 def pool(codes: Sequence[Codes], pyramid: Pyramid, runner: Runner) -> Array:
@@ -204,7 +204,7 @@ class ItemList(list):
         if dtype is not None and np.dtype(dtype) == object:
             return np.fromiter(self, object, len(self))
         if isinstance(self[0], Codes):
-            return np.asarray(pool(self, Pyramid([(1, 1)]), self[0].runner), dtype)
+            return np.asarray(pool(self, Pyramid([1]), self[0].runner), dtype)
         step = getattr(self[0], "missing_step", "SREMDKernel or MixtureDistance")
         raise TypeError(
             f"A list of {type(self[0]).__name__} has no fixed number of features per image. Add "
@@ -223,7 +223,9 @@ def as_items(X: Any, step: object, runner: Runner, descriptors: bool) -> list[It
             continue
         if not isinstance(entry, np.ndarray | list):
             wanted = " or ".join(kind.__name__ for kind in kinds)
-            before = "LogEuclideanEmbedder" if isinstance(entry, LocalGaussians) else "RawFeatureBank"
+            before = (
+                "LogEuclideanEmbedder" if isinstance(entry, LocalGaussians) else "RawFeatureBank"
+            )
             raise TypeError(
                 f"{type(step).__name__} takes {wanted} items or arrays, but item {index} is a "
                 f"{type(entry).__name__}. Is a {before} missing before it?"
@@ -232,5 +234,7 @@ def as_items(X: Any, step: object, runner: Runner, descriptors: bool) -> list[It
         rows = descriptors and array.ndim == 2
         source = ArraySource(array[:, None] if rows else array, f"Item {index}")
         kind, recipe = (Descriptors, as_rows) if rows else (FeatureMap, as_map)
-        items.append(kind(source, recipe, source.header.height * source.header.width * (4 if rows else 1)))
+        items.append(
+            kind(source, recipe, source.header.height * source.header.width * (4 if rows else 1))
+        )
     return items

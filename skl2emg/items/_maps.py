@@ -47,7 +47,11 @@ class Preparation:
         least = min(1.0, (self.min_side or 0) / min(height, width))
         factors = [max(shrink * scale, least) for scale in self.scales]
         shapes = [(max(1, round(height * f)), max(1, round(width * f))) for f in factors]
-        return [View(shape, mirrored) for mirrored in [False, True][: 1 + self.mirror] for shape in shapes]
+        return [
+            View(shape, mirrored)
+            for mirrored in [False, True][: 1 + self.mirror]
+            for shape in shapes
+        ]
 
 
 def _resized(plane: Array, shape: tuple[int, int]) -> Array:
@@ -196,12 +200,21 @@ class HistogramReader(_ImageReader):
     """SIFT, HOG or LBP, with one level for each size and scale that fits in the image."""
 
     def __init__(
-        self, source: Source, device: Device, preparation: Preparation, grids: Sequence[HistogramGrid]
+        self,
+        source: Source,
+        device: Device,
+        preparation: Preparation,
+        grids: Sequence[HistogramGrid],
     ) -> None:
         super().__init__(source, device, preparation)
-        self._parts = [(v, grid) for v in self._views for grid in grids if min(v.shape) >= grid.span]
+        self._parts = [
+            (v, grid) for v in self._views for grid in grids if min(v.shape) >= grid.span
+        ]
         if not self._parts:
-            grid, level = min(grids, key=lambda g: g.span), _level(self.image_shape, max(self._views).shape)
+            grid, level = (
+                min(grids, key=lambda g: g.span),
+                _level(self.image_shape, max(self._views).shape),
+            )
             raise too_small(self, level, grid.span, f"{grid.kind} on {grid.patch_size} pixels")
         self.levels = [
             subgrid(_level(self.image_shape, view.shape), grid.span, grid.step, grid.patch_size)

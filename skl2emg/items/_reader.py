@@ -122,7 +122,9 @@ class Reader:
     def windows(self) -> list[Window]:
         """Cut the levels into units of work, whose bounds depend only on image and settings."""
         side = self.device.window_side
-        n_cells = max(64, min(side * side * 3 // 8, _WINDOW_NUMBERS * side // 256 // self.footprint))
+        n_cells = max(
+            64, min(side * side * 3 // 8, _WINDOW_NUMBERS * side // 256 // self.footprint)
+        )
         windows = []
         for index, level in enumerate(self.levels):
             columns = _split(level.shape[1], min(side, 2 * math.isqrt(n_cells)))

@@ -73,7 +73,8 @@ class Pool(Reduction):
     coder: Coder
     pyramid: Pyramid
 
-    def _cells(self, reader: Reader, window: Window) -> Array:
+    def cells(self, reader: Reader, window: Window) -> Array:
+        """Return the finest cell of the pyramid that each picked descriptor lies in."""
         if self.pyramid.shape == (1, 1):
             return np.zeros(window.size, np.int64)
         if reader.image_shape is None:
@@ -93,14 +94,15 @@ class Pool(Reduction):
         check_width(reader, self.coder.n_features)
         window = reader.restrict(reader.windows()[index])
         if window.size:
-            cells = self._cells(reader, window)
+            cells = self.cells(reader, window)
             present = np.bincount(cells) > 0
             statistics = self.coder.start(present.sum(), reader.device.xp)
             for batch, some in labelled(reader, window, (np.cumsum(present) - 1)[cells]):
                 self.coder.add(batch, some, statistics)
             yield np.flatnonzero(present), device_of(statistics).download(statistics)
 
-    def finish(self, reader: Reader, values: Iterator[Any]) -> Array:
+    def statistics(self, reader: Reader, values: Iterator[Any]) -> Array:
+        """Merge the values of all windows into the statistics of each region."""
         merge = self.coder.merge
         finest = self.coder.start(np.prod(self.pyramid.shape), np).astype(float)
         for cells, statistics in values:
@@ -108,5 +110,9 @@ class Pool(Reduction):
                 merge(finest[cell], some, out=finest[cell])
         reader.counts()  # This raises for an image without data.
         finest = finest.reshape(*self.pyramid.shape, *finest.shape[1:])
-        regions = [merge.reduce(finest[region], axis=(0, 1)) for region in self.pyramid.regions()]
-        return self.coder.finish(np.stack(regions)).astype(np.float32)
+        return np.stack(
+            [merge.reduce(finest[region], axis=(0, 1)) for region in self.pyramid.regions()]
+        )
+
+    def finish(self, reader: Reader, values: Iterator[Any]) -> Array:
+        return self.coder.finish(self.statistics(reader, values)).astype(np.float32)

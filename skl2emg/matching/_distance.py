@@ -17,7 +17,9 @@ from skl2emg.transport._sr_emd import transport
 DEFAULT_LAM = 0.02
 
 
-def _resolve_ground(mixtures: list[Mixture], ground: str | None, theta: float | None) -> GroundDistance:
+def _resolve_ground(
+    mixtures: list[Mixture], ground: str | None, theta: float | None
+) -> GroundDistance:
     """Return the metric that the mixtures carry, or else the one that the parameters name."""
     carried = mixtures[0].metric
     _check_carried(mixtures, carried)
@@ -87,7 +89,11 @@ class MixtureStep(ArrayStep):
         shape, evaluator = (len(mixtures), len(self.mixtures_)), self._evaluator()
         remedy = "Use SREMDNystroem or ImageRetriever, or transform fewer images at a time."
         check_fits(16 * np.prod(shape, dtype=float), "A {:,} x {:,} matrix".format(*shape), remedy)
-        digests = [digest(side) for side in (mixtures, self.mixtures_) if evaluator.memory or shape[0] == shape[1]]
+        digests = [
+            digest(side)
+            for side in (mixtures, self.mixtures_)
+            if evaluator.memory or shape[0] == shape[1]
+        ]
         own = len(set(digests)) == 1
 
         def compute() -> Array:
@@ -103,7 +109,9 @@ class MixtureStep(ArrayStep):
             evaluator.each(tasks, total, place)
             return out
 
-        return evaluator.cached(compute, [], digests, self._settings, self.metric_, self.cost_scale_)
+        return evaluator.cached(
+            compute, [], digests, self._settings, self.metric_, self.cost_scale_
+        )
 
     def plan(self, first: Mixture, second: Mixture) -> Array:
         """Return the SR-EMD flows between two mixtures, under the fitted metric and ``lam``.
@@ -124,7 +132,9 @@ class MixtureStep(ArrayStep):
         both = self._index.accepting(mixtures).prepare(mixtures)
         a, b = both.run(0, 1), both.run(1, 2)
         costs = self.metric_.costs(a.components, b.components)
-        return transport(a.weights, b.weights, costs, self._settings[1] / self.cost_scale_, flows=True)[1]
+        return transport(
+            a.weights, b.weights, costs, self._settings[1] / self.cost_scale_, flows=True
+        )[1]
 
 
 class MixtureDistance(MixtureStep):
@@ -192,7 +202,9 @@ class MixtureDistance(MixtureStep):
         """Keep a list of `Mixture` or fitted ``GaussianMixture`` objects, and take their scale."""
         mixtures = as_mixtures(X)
         if mixtures[0].metric is not None and self.measure in MEASURES[2:]:
-            raise ValueError(f'A learned metric needs measure="sr-emd" or "emd", not {self.measure!r}.')
+            raise ValueError(
+                f'A learned metric needs measure="sr-emd" or "emd", not {self.measure!r}.'
+            )
         self._fit_index(mixtures, self.measure)
         return self
 

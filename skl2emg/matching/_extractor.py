@@ -161,13 +161,18 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
             The fitted step.
         """
         items = self._items(X)
-        self.n_descriptor_features_, self.seed_ = items[0].open().n_features, draw_seed(self.random_state)
+        self.n_descriptor_features_, self.seed_ = (
+            items[0].open().n_features,
+            draw_seed(self.random_state),
+        )
         n_kept: Any = self.pca_components
         if n_kept == "auto":
             n_kept = _REDUCED if self.n_descriptor_features_ > _WIDE else None
         self.pca_mean_ = self.pca_axes_ = None
         if n_kept is not None:
-            self.pca_mean_, axes, variances = sample_axes(items, n_kept, _PCA_SAMPLE, self.seed_, self._evaluator())
+            self.pca_mean_, axes, variances = sample_axes(
+                items, n_kept, _PCA_SAMPLE, self.seed_, self._evaluator()
+            )
             self.pca_axes_ = axes * self.pca_scale / np.sqrt(variances)[:, None]
         return self
 
@@ -178,11 +183,17 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
         axes = None if self.pca_axes_ is None else self.pca_axes_.T.astype(np.float32)
         size: Any = self.max_descriptors
         if size == "auto":
-            each = count_parameters(self.n_descriptor_features_ if axes is None else axes.shape[1], diagonal)
+            each = count_parameters(
+                self.n_descriptor_features_ if axes is None else axes.shape[1], diagonal
+            )
             size = max(_MIN_SAMPLE, _SAMPLE_PER_PARAMETER * each * (1 if mdl else n_components))
         default_reg = _REG_WITHOUT_PCA if axes is None else _REG_SHARE * self.pca_scale**2
-        settings = EMSettings(n_components, mdl, diagonal, self.reg_covar or default_reg, self.max_iter, self.tol)
-        return _Summarise(size, self.seed_, self.n_descriptor_features_, self.pca_mean_, axes, settings)
+        settings = EMSettings(
+            n_components, mdl, diagonal, self.reg_covar or default_reg, self.max_iter, self.tol
+        )
+        return _Summarise(
+            size, self.seed_, self.n_descriptor_features_, self.pca_mean_, axes, settings
+        )
 
     def transform(self, X: Any) -> ItemList:
         """Return one `Mixture` for each entry of a list like `fit`'s."""
@@ -191,15 +202,23 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
         if job.axes is None or not one_full or job.n_features > _MAX_UNPROJECTED:
             return ItemList(evaluator.reduce(items, job))
         # One Gaussian can be projected afterwards, and then every fold shares it through memory.
-        unprojected = replace(job, mean=None, axes=None, settings=job.settings._replace(reg_covar=0.0))
+        unprojected = replace(
+            job, mean=None, axes=None, settings=job.settings._replace(reg_covar=0.0)
+        )
         axes, ridge = self.pca_axes_, job.settings.reg_covar * np.eye(len(self.pca_axes_))
 
         def project(raw: Mixture) -> Mixture:
-            return Mixture([1], (raw.means - self.pca_mean_) @ axes.T, axes @ raw.covariances @ axes.T + ridge)
+            return Mixture(
+                [1], (raw.means - self.pca_mean_) @ axes.T, axes @ raw.covariances @ axes.T + ridge
+            )
 
-        parts = [items[k : k + _UNPROJECTED_AT_ONCE] for k in range(0, len(items), _UNPROJECTED_AT_ONCE)]
+        parts = [
+            items[k : k + _UNPROJECTED_AT_ONCE] for k in range(0, len(items), _UNPROJECTED_AT_ONCE)
+        ]
         with single_threaded:
-            return ItemList(project(raw) for part in parts for raw in evaluator.reduce(part, unprojected))
+            return ItemList(
+                project(raw) for part in parts for raw in evaluator.reduce(part, unprojected)
+            )
 
     def segment(self, descriptors: Item, mixture: Mixture | None = None) -> Array:
         """Say which component of an image's mixture covers each pixel.
@@ -225,4 +244,6 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
                 labels[numbers] = log_densities(mixture, project(batch)).argmax(axis=0)
         image = np.full(reader.image_shape or (), -1)
         image[rows[::-1], columns[::-1]] = labels[reader.listed()][::-1]
-        return image[tuple(distance_transform_edt(image < 0, return_distances=False, return_indices=True))]
+        return image[
+            tuple(distance_transform_edt(image < 0, return_distances=False, return_indices=True))
+        ]

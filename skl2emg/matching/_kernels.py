@@ -104,7 +104,9 @@ class ExponentialKernel(_Exponential, ArrayStep):
     def transform(self, X: Array) -> Array:
         """Return the kernel for (n, n_training) distances."""
         check_is_fitted(self)
-        return self._kernel(validate_data(self, X, dtype=float, ensure_non_negative=True, reset=False))
+        return self._kernel(
+            validate_data(self, X, dtype=float, ensure_non_negative=True, reset=False)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -192,7 +194,9 @@ class SREMDKernel(_Exponential, MixtureStep):
     def __call__(self, X: Any, Y: Any = None) -> Array:
         """Return the kernel between two lists of mixtures, with Y's scale and no repair."""
         kernel = clone(self).set_params(psd=False)
-        return np.asarray(kernel.fit_transform(X) if Y is None or Y is X else kernel.fit(Y).transform(X))
+        return np.asarray(
+            kernel.fit_transform(X) if Y is None or Y is X else kernel.fit(Y).transform(X)
+        )
 
 
 class SREMDNystroem(MixtureStep):
@@ -253,7 +257,9 @@ class SREMDNystroem(MixtureStep):
         """Draw the landmarks from a list of mixtures."""
         self._validate()
         mixtures = as_mixtures(X)
-        chosen = check_random_state(self.random_state).permutation(len(mixtures))[: self.n_components]
+        chosen = check_random_state(self.random_state).permutation(len(mixtures))[
+            : self.n_components
+        ]
         self._fit_index([mixtures[k] for k in np.sort(chosen)])
         distances = self._distances(self.mixtures_)
         self.scale_ = self._index.typical_distance(distances)

@@ -71,9 +71,16 @@ class DiagonalModel:
         design[:, :n], design[:, n:-1], design[:, -1] = points, points * points, 1
         return design, design @ xp.asarray(self._scorers)
 
-    def posteriors(self, points: Array) -> Array:
-        """Return the (n_points, n_components) posteriors."""
-        return _softmax(self._score(points)[1])[0]
+    def contributions(self, points: Array, cells: Array, coefficients: Array) -> Array:
+        """Return what each point adds to the sum of coefficients times its cell's statistics."""
+        posteriors, n = _softmax(self._score(points)[1])[0], points.shape[1]
+        total = np.zeros(len(points))
+        for k, mean in enumerate(self.means):
+            offsets, own = points - mean, coefficients[cells, k]
+            total += posteriors[:, k] * (
+                np.vecdot(own[:, :n] + own[:, n:-1] * offsets, offsets) + own[:, -1]
+            )
+        return total
 
     def accumulate(self, points: Array, cells: Array, out: Array) -> float:
         """Add each point to the statistics of its cell, and return the log-likelihood."""

@@ -64,7 +64,12 @@ def _squared_lengths(work: Column, whitener: Array, diagonal: bool) -> tuple[Arr
         y0 = y1 = y2 = y3 = 0.0
         for j in range(i if diagonal else 0, i + 1):
             entry, x = whitener[i, j], work[4 * j :]
-            y0, y1, y2, y3 = y0 + entry * x[0], y1 + entry * x[1], y2 + entry * x[2], y3 + entry * x[3]
+            y0, y1, y2, y3 = (
+                y0 + entry * x[0],
+                y1 + entry * x[1],
+                y2 + entry * x[2],
+                y3 + entry * x[3],
+            )
         t0, t1, t2, t3 = t0 + y0 * y0, t1 + y1 * y1, t2 + y2 * y2, t3 + y3 * y3
     return t0, t1, t2, t3
 
@@ -147,7 +152,9 @@ class _Points:
         means, n = means.astype(np.float32), means.shape[1]
         sums = np.empty((len(means), n + 1, n + 1))
         for k, mean in enumerate(means):
-            offsets = self._offsets[: _weighted_offsets(self.rows, posteriors[k], mean, self._offsets)]
+            offsets = self._offsets[
+                : _weighted_offsets(self.rows, posteriors[k], mean, self._offsets)
+            ]
             sums[k] = offsets.T @ offsets
         kept = sums[:, n, n] >= _MIN_MASS
         mass = sums[kept, n, n]
@@ -196,7 +203,10 @@ def count_parameters(n: int, diagonal: bool) -> int:
 
 def fit_mixture(points: Array, settings: EMSettings, rng: np.random.Generator) -> Mixture:
     """Fit (N, n) points. With ``mdl``, merge down to one component and keep the best size."""
-    data, n_components = _Points(points, settings.diagonal, settings.reg_covar), min(settings.n_components, len(points))
+    data, n_components = (
+        _Points(points, settings.diagonal, settings.reg_covar),
+        min(settings.n_components, len(points)),
+    )
     if n_components == 1:
         best = data.maximise(np.ones((1, len(points)), np.float32), np.zeros((1, points.shape[1])))
     else:

@@ -53,6 +53,10 @@ def fit_vocabulary(
             break
         previous = score
     if softness is None:
-        softness = float(np.interp(between_share(points, sizes), _UNIFORM_SHARES, [0, _MAX_SOFTNESS]))
+        softness = float(
+            np.interp(between_share(points, sizes), _UNIFORM_SHARES, [0, _MAX_SOFTNESS])
+        )
     # Widening comes last: during EM, it would let a few components swallow the rest.
-    return DiagonalModel(model.weights, model.means, model.variances + softness * variances), softness
+    return DiagonalModel(
+        model.weights, model.means, model.variances + softness * variances
+    ), softness

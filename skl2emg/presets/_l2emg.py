@@ -6,7 +6,13 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from skl2emg._jit import Array
-from skl2emg.descriptors import DescriptorPCA, LocalGaussianExtractor, LogEuclideanEmbedder, RawFeatureBank
+from skl2emg.coding import Pyramid
+from skl2emg.descriptors import (
+    DescriptorPCA,
+    LocalGaussianExtractor,
+    LogEuclideanEmbedder,
+    RawFeatureBank,
+)
 from skl2emg.encoding import FisherVectorEncoder, SpatialPyramidPooler
 from skl2emg.images import as_sources, listed
 from skl2emg.items import check_fits
@@ -39,19 +45,32 @@ def _descriptors(recipes: Recipes, zoom: float) -> dict[str, tuple[list[Any], An
     diagonal = LocalGaussianExtractor(8, 4, covariance_type="diag"), LogEuclideanEmbedder()
     kinds = {
         "edges": (recipes.l2emg(_EDGES, 16, 6, mirror=True, **scales), _BANDS),
-        "sift": (recipes.sift(16, 6, scales=(zoom, zoom / 1.5, zoom / 2.2, zoom / 3.2), min_side=16, mirror=True), _BANDS),
+        "sift": (
+            recipes.sift(
+                16, 6, scales=(zoom, zoom / 1.5, zoom / 2.2, zoom / 3.2), min_side=16, mirror=True
+            ),
+            _BANDS,
+        ),
         "full": (recipes.l2emg("l2emg", 12, 4, **scales), (1, 2)),
-        "diag": ([RawFeatureBank("rootsift", sift_step=2, scales=zoom), DescriptorPCA(64), *diagonal], _BANDS),
+        "diag": (
+            [RawFeatureBank("rootsift", sift_step=2, scales=zoom), DescriptorPCA(64), *diagonal],
+            _BANDS,
+        ),
         "invariant": (recipes.l2emg("rotation-invariant", 8, 4, **scales), (1,)),
     }
-    return kinds | ({"spectral": (recipes.spectral(12, 4, **scales), _BANDS)} if recipes.n_bands > 1 else {})
+    return kinds | (
+        {"spectral": (recipes.spectral(12, 4, **scales), _BANDS)} if recipes.n_bands > 1 else {}
+    )
 
 
 def _parts(name: str, pipeline: Pipeline, features: Array) -> dict[str, tuple[Array, float]]:
     """Split pooled features into the whole image and the rest, each with its squared length."""
     length = 2 * pipeline[-2].means_.size
     share = length / features.shape[1]
-    parts = {name: (features[:, :length], share), f"{name} layout": (features[:, length:], 1 - share)}
+    parts = {
+        name: (features[:, :length], share),
+        f"{name} layout": (features[:, length:], 1 - share),
+    }
     return {part: value for part, value in parts.items() if value[1]}
 
 
@@ -104,21 +123,39 @@ class L2EMGClassifier(Preset):
         sources = as_sources(dict(enumerate(images)))
         zoom = max(1.0, _MIN_TYPICAL_SIDE / float(np.median([min(s.header[:2]) for s in sources])))
         kinds = _descriptors(recipes, zoom)
-        n_regions = sum(np.prod(np.broadcast_to(k, 2)) for _, levels in kinds.values() for k in levels)
-        size = len(images) * (8.0 * n_regions * _N_COMPONENTS * _PCA_COMPONENTS + 80.0 * len(images))
-        check_fits(size, f"Fitting {len(images):,} images", "Fit fewer, or use a Pipeline with SREMDNystroem.")
+        n_regions = sum(Pyramid(levels).n_regions for _, levels in kinds.values())
+        size = len(images) * (
+            8.0 * n_regions * _N_COMPONENTS * _PCA_COMPONENTS + 80.0 * len(images)
+        )
+        check_fits(
+            size,
+            f"Fitting {len(images):,} images",
+            "Fit fewer, or use a Pipeline with SREMDNystroem.",
+        )
         pipelines, parts = {}, {}
         for name, (steps, levels) in kinds.items():
-            encoder, pooler = FisherVectorEncoder(pca_components=_PCA_COMPONENTS, max_iter=10), SpatialPyramidPooler(levels)
+            encoder, pooler = (
+                FisherVectorEncoder(pca_components=_PCA_COMPONENTS, max_iter=10),
+                SpatialPyramidPooler(levels),
+            )
             pipelines[name] = recipes.pipeline(*steps, encoder, pooler)
             items = pipelines[name][:-2].fit_transform(images)
             count = sum(item.open().starts()[-1] for item in items[:_IMAGES_AT_ONCE])
-            encoder.n_components = int(np.clip(count // _DESCRIPTORS_PER_COMPONENT, 1, _N_COMPONENTS))
+            encoder.n_components = int(
+                np.clip(count // _DESCRIPTORS_PER_COMPONENT, 1, _N_COMPONENTS)
+            )
             parts[name] = _parts(name, pipelines[name], pipelines[name][-2:].fit_transform(items))
-        kernels = {part: x @ x.T / share for some in parts.values() for part, (x, share) in some.items()}
+        kernels = {
+            part: x @ x.T / share for some in parts.values() for part, (x, share) in some.items()
+        }
         dual = self._solve(kernels, _BLENDS, labels).T.astype(np.float32)
         self.coefs_ = {
-            name: np.hstack([self.weights_.get(part, 0.0) / share * (dual @ x) for part, (x, share) in some.items()])
+            name: np.hstack(
+                [
+                    self.weights_.get(part, 0.0) / share * (dual @ x)
+                    for part, (x, share) in some.items()
+                ]
+            )
             for name, some in parts.items()
             if name in self.weights_
         }
@@ -127,9 +164,11 @@ class L2EMGClassifier(Preset):
     def _scores(self, X: Any) -> Array:
         images = listed(X)
         scores = np.zeros((len(images), len(self.classes_)))
-        for name, pipeline in self.pipelines_.items():
+        for name, pipeline in zip(self.pipelines_, map(self._running, self.pipelines_.values())):
             codes = pipeline[:-1].transform(images)
             for first in range(0, len(codes), _IMAGES_AT_ONCE):
                 some = slice(first, first + _IMAGES_AT_ONCE)
-                scores[some] += np.asarray(pipeline[-1].transform(codes[some]), float) @ self.coefs_[name].T
+                scores[some] += (
+                    np.asarray(pipeline[-1].transform(codes[some]), float) @ self.coefs_[name].T
+                )
         return scores

@@ -30,7 +30,9 @@ def _ridge(kernel: Array, labels: Array, alpha: float) -> tuple[Array, float]:
     inverse = linalg.inv(kernel, overwrite_a=True, check_finite=False)
     coefficients = inverse @ np.tile(targets, (n_views, 1))
     own = inverse.reshape(n_views, n, n_views, n).diagonal(axis1=1, axis2=3).transpose(2, 0, 1)
-    held_out = targets - np.linalg.solve(own, coefficients.reshape(n_views, n, -1).swapaxes(0, 1)).mean(axis=1)
+    held_out = targets - np.linalg.solve(
+        own, coefficients.reshape(n_views, n, -1).swapaxes(0, 1)
+    ).mean(axis=1)
     margins = held_out[truth == 1] - np.where(truth, -np.inf, held_out).max(axis=1)
     return coefficients, special.expit(margins / _MARGIN_WIDTH).mean()
 
@@ -87,7 +89,9 @@ class Preset(ScoreClassifier):
     def _fit(self, images: list[Any], labels: Array, recipes: Recipes) -> None:
         raise NotImplementedError
 
-    def _solve(self, kernels: Mapping[str, Array], blends: Mapping[str, Blend], labels: Array) -> Array:
+    def _solve(
+        self, kernels: Mapping[str, Array], blends: Mapping[str, Blend], labels: Array
+    ) -> Array:
         """Set ``blend_`` and ``weights_``, and return the dual coefficients.
 
         The first blend is the default. Another must beat it by more than one image's worth.

@@ -31,13 +31,24 @@ _BLENDS = {
 
 def _pipelines(recipes: Recipes, scales: tuple[float, ...]) -> dict[str, Pipeline]:
     bank = {"scales": scales, "min_side": 16}
-    kinds = {"invariant": recipes.l2emg("rotation-invariant", 8, 2, **bank), "sift": recipes.sift(8, 2, **bank)}
+    kinds = {
+        "invariant": recipes.l2emg("rotation-invariant", 8, 2, **bank),
+        "sift": recipes.sift(8, 2, **bank),
+    }
     kinds |= {"spectral": recipes.spectral(8, 2, **bank)} if recipes.n_bands > 1 else {}
-    one = {"pca_components": 32, "pca_scale": 0.5, "reg_covar": 0.02, "max_descriptors": 4000}
+    one = {"pca_components": 40, "pca_scale": 0.35, "reg_covar": 0.015, "max_descriptors": 4000}
     extractors = {name: [*steps, MixtureExtractor(1, **one)] for name, steps in kinds.items()}
-    edges = recipes.l2emg(["intensity", "location", "orientations"], 12, 4, scales=(1, 0.5), min_side=16)
-    extractors[_REGIONS] = [*edges, MixtureExtractor(4, pca_components=24, pca_scale=1.0, max_descriptors=3000)]
-    return {name: recipes.pipeline(*steps, SREMDKernel(1.0, psd=False)) for name, steps in extractors.items()}
+    edges = recipes.l2emg(
+        ["intensity", "location", "orientations"], 12, 4, scales=(1, 0.5), min_side=16
+    )
+    extractors[_REGIONS] = [
+        *edges,
+        MixtureExtractor(4, pca_components=24, pca_scale=1.0, max_descriptors=3000),
+    ]
+    return {
+        name: recipes.pipeline(*steps, SREMDKernel(1.0, psd=False))
+        for name, steps in extractors.items()
+    }
 
 
 class SREMDClassifier(Preset):
@@ -93,19 +104,27 @@ class SREMDClassifier(Preset):
         if name == _REGIONS:
             return [pipeline[:-2].transform(images)]
         banks = (copy(pipeline[0]).set_params(scales=scale) for scale in self.scales_)
-        return [Pipeline([("bank", bank), *pipeline.steps[1:-2]]).transform(images) for bank in banks]
+        return [
+            Pipeline([("bank", bank), *pipeline.steps[1:-2]]).transform(images) for bank in banks
+        ]
 
     def _fit(self, images: list[Any], labels: Array, recipes: Recipes) -> None:
         n_views = int(np.clip(_MAX_ROWS // len(images), 1, len(_VIEWS)))
         picks = np.linspace(0 if n_views == len(_VIEWS) else 1, len(_VIEWS) - 1, n_views)
         self.scales_ = tuple(_VIEWS[np.rint(picks).astype(int)].tolist())
         size = 80.0 * (n_views * len(images)) ** 2
-        check_fits(size, f"Fitting {len(images):,} images", "Fit fewer, or use a Pipeline with SREMDNystroem.")
+        check_fits(
+            size,
+            f"Fitting {len(images):,} images",
+            "Fit fewer, or use a Pipeline with SREMDNystroem.",
+        )
         pipelines, kernels = _pipelines(recipes, self.scales_), {}
         for name, pipeline in pipelines.items():
             pipeline[:-1].fit(images)
             views = self._views(name, pipeline, images)
-            kernel = pipeline[-1].fit_transform(pipeline[-2].transform([item for view in views for item in view]))
+            kernel = pipeline[-1].fit_transform(
+                pipeline[-2].transform([item for view in views for item in view])
+            )
             kernels[name] = np.tile(kernel, (n_views // len(views),) * 2)
         self.dual_coef_ = self._solve(kernels, _BLENDS, labels)
         self.pipelines_ = {name: pipelines[name] for name in self.weights_}
@@ -113,9 +132,11 @@ class SREMDClassifier(Preset):
     def _scores(self, X: Any) -> Array:
         images = listed(X)
         scores = np.zeros((len(images), len(self.classes_)))
-        for name, pipeline in self.pipelines_.items():
+        for name, pipeline in zip(self.pipelines_, map(self._running, self.pipelines_.values())):
             views = self._views(name, pipeline, images)
-            dual = self.dual_coef_.reshape(-1, len(pipeline[-1].mixtures_), len(self.classes_)).sum(axis=0)
+            dual = self.dual_coef_.reshape(-1, len(pipeline[-1].mixtures_), len(self.classes_)).sum(
+                axis=0
+            )
             for view in views:
                 for first in range(0, len(images), _IMAGES_AT_ONCE):
                     some = slice(first, first + _IMAGES_AT_ONCE)

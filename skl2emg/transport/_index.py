@@ -100,7 +100,11 @@ class MixtureIndex:
         centre = np.average(means, axis=0, weights=weights)
         variances = covariances if covariances.ndim == 2 else covariances.diagonal(axis1=1, axis2=2)
         self.scale = np.average((variances + (means - centre) ** 2).sum(axis=1), weights=weights)
-        self.measure = {"emd-kl": EMDKL(centre), "match-kl": MatchKL(centre), "gqfd": GQFD(1 / self.scale)}[measure]
+        self.measure = {
+            "emd-kl": EMDKL(centre),
+            "match-kl": MatchKL(centre),
+            "gqfd": GQFD(1 / self.scale),
+        }[measure]
         self.side = self.prepare(mixtures, mapper)
 
     def prepare(self, mixtures: list[Mixture], mapper: Mapper = map) -> Side:
@@ -129,7 +133,9 @@ class MixtureIndex:
 
     def _mean_cost(self, ground: GroundDistance) -> float:
         keys = np.concatenate([np.abs(m.means).sum(axis=1) + m.weights for m in self.mixtures])
-        some = self.side.components.take(_spread_out(keys, self.side.weights.values, _SCALE_COMPONENTS))
+        some = self.side.components.take(
+            _spread_out(keys, self.side.weights.values, _SCALE_COMPONENTS)
+        )
         return float(ground.costs(some, some).mean()) or 1.0
 
     def typical_distance(self, distances: Array | None = None) -> float:
@@ -145,7 +151,9 @@ class MixtureIndex:
         mean = float(values.mean()) if len(values) else 0.0
         return mean if mean > _SAME * self.scale else self.scale
 
-    def tasks(self, queries: Side | None) -> tuple[int, Iterator[Callable[[], tuple[slice, slice, Array]]]]:
+    def tasks(
+        self, queries: Side | None
+    ) -> tuple[int, Iterator[Callable[[], tuple[slice, slice, Array]]]]:
         """Return the number of blocks of the distance matrix, and a task for each.
 
         Without queries they cover the index's own upper triangle.
@@ -158,7 +166,15 @@ class MixtureIndex:
             if queries is not None or a <= b
         ]
         return len(blocks), (
-            partial(_block, self.measure, rows.run(*a), self.side.run(*b), a, b, queries is None and a == b)
+            partial(
+                _block,
+                self.measure,
+                rows.run(*a),
+                self.side.run(*b),
+                a,
+                b,
+                queries is None and a == b,
+            )
             for a, b in blocks
         )
 

@@ -56,7 +56,13 @@ class PairObjective:
     """The loss as a function of parameters: theta or the vector of S, and then the threshold."""
 
     def __init__(
-        self, index: MixtureIndex, ground: GroundDistance, lam: float, pairs: Array, similar: Array, alpha: float
+        self,
+        index: MixtureIndex,
+        ground: GroundDistance,
+        lam: float,
+        pairs: Array,
+        similar: Array,
+        alpha: float,
     ) -> None:
         order = np.argsort(pairs[:, 0], kind="stable")
         self._pairs, self.similar = pairs[order], similar[order]
@@ -65,7 +71,11 @@ class PairObjective:
         # Each kind of pair counts for half, however many there are.
         self._shares = 0.5 / np.where(self.similar, similar.sum(), (~similar).sum())
         self._logs = unvectorize(index.side.components.points) if self._is_matrix else None
-        self.start = np.zeros(index.side.components.points.shape[1]) if self._is_matrix else np.array([ground.weight])
+        self.start = (
+            np.zeros(index.side.components.points.shape[1])
+            if self._is_matrix
+            else np.array([ground.weight])
+        )
 
     def ground(self, parameters: Array) -> GroundDistance:
         """Return the ground distance that the parameters stand for."""
@@ -79,11 +89,19 @@ class PairObjective:
         """Solve every pair."""
         ground, side = self.ground(parameters), self._side
         if self._is_matrix:
-            side = side._replace(components=side.components._replace(points=ground.from_logs(self._logs)))
-        groups = np.split(np.arange(len(self._pairs)), np.flatnonzero(np.diff(self._pairs[:, 0])) + 1)
-        tasks = [groups[k : k + _ANCHORS_PER_TASK] for k in range(0, len(groups), _ANCHORS_PER_TASK)]
+            side = side._replace(
+                components=side.components._replace(points=ground.from_logs(self._logs))
+            )
+        groups = np.split(
+            np.arange(len(self._pairs)), np.flatnonzero(np.diff(self._pairs[:, 0])) + 1
+        )
+        tasks = [
+            groups[k : k + _ANCHORS_PER_TASK] for k in range(0, len(groups), _ANCHORS_PER_TASK)
+        ]
         solve = partial(self._solve_anchor, ground, side)
-        parts = [part for some in mapper(lambda task: list(map(solve, task)), tasks) for part in some]
+        parts = [
+            part for some in mapper(lambda task: list(map(solve, task)), tasks) for part in some
+        ]
         return Flows(*map(np.concatenate, zip(*parts)))
 
     def _solve_anchor(self, ground: GroundDistance, side: Side, group: Array) -> Flows:
@@ -105,7 +123,9 @@ class PairObjective:
         """Return the loss and its gradient, with the flows that were solved at other parameters."""
         if self._is_matrix:
             costs = np.empty(len(flows.mass))
-            _edge_lengths(self.ground(parameters).from_logs(self._logs), flows.source, flows.target, costs)
+            _edge_lengths(
+                self.ground(parameters).from_logs(self._logs), flows.source, flows.target, costs
+            )
         else:
             costs = flows.cost + (parameters[0] - solved_at[0]) * flows.slope
         change = np.bincount(flows.pair, flows.mass * (costs - flows.cost), len(flows.values))
@@ -114,7 +134,11 @@ class PairObjective:
         by_log = self._shares * special.expit(margins) * signs / _TEMPERATURE
         by_cost = (by_log / values)[flows.pair] * flows.mass
         moved = parameters[:-1] - self.start
-        gradient = self._by_logs(parameters, flows, by_cost, costs) if self._is_matrix else by_cost @ flows.slope
+        gradient = (
+            self._by_logs(parameters, flows, by_cost, costs)
+            if self._is_matrix
+            else by_cost @ flows.slope
+        )
         loss = self._shares @ np.logaddexp(0, margins) + self._alpha * moved @ moved / 2
         return loss, np.r_[gradient + self._alpha * moved, -by_log.sum()]
 
@@ -129,13 +153,18 @@ class PairObjective:
         n = side_of(points.shape[1])
         by_matrix = self._logs.reshape(-1, n).T @ pulls.reshape(-1, n)
         logs, vectors = np.linalg.eigh(unvectorize(parameters[:-1]))
-        values, rotated = n * special.softmax(logs), vectors.T @ (by_matrix + by_matrix.T) @ vectors / 2
+        values, rotated = (
+            n * special.softmax(logs),
+            vectors.T @ (by_matrix + by_matrix.T) @ vectors / 2,
+        )
         rotated -= np.eye(n) * (rotated.diagonal() @ values / n)  # The trace is held.
         rotated *= values * special.exprel(np.subtract.outer(logs, logs))  # Daleckii and Krein.
         return vectorize(vectors @ rotated @ vectors.T)
 
 
-def learn(objective: PairObjective, max_iter: int, tol: float, mapper: Mapper) -> tuple[GroundDistance, list[float]]:
+def learn(
+    objective: PairObjective, max_iter: int, tol: float, mapper: Mapper
+) -> tuple[GroundDistance, list[float]]:
     """Return the best ground distance found, and the loss at the start and after each round."""
     parameters = np.r_[objective.start, 0.0]
     flows = objective.solve(parameters, mapper)
@@ -146,7 +175,13 @@ def learn(objective: PairObjective, max_iter: int, tol: float, mapper: Mapper) -
     for _ in range(0 if separable else max_iter):
         options = {"maxiter": _STEPS_PER_ROUND}
         trial = optimize.minimize(
-            objective.loss, parameters, (flows, parameters), "L-BFGS-B", True, bounds=bounds, options=options
+            objective.loss,
+            parameters,
+            (flows, parameters),
+            "L-BFGS-B",
+            True,
+            bounds=bounds,
+            options=options,
         ).x
         flows = objective.solve(trial, mapper)
         loss = objective.loss(trial, flows, trial)[0]

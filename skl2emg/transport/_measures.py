@@ -30,7 +30,9 @@ class Side(NamedTuple):
         """Return a view of consecutive mixtures."""
         starts = self.weights.starts[first : last + 1]
         some = slice(starts[0], starts[-1])
-        return Side(Weights(self.weights.values[some], starts - starts[0]), self.components.take(some))
+        return Side(
+            Weights(self.weights.values[some], starts - starts[0]), self.components.take(some)
+        )
 
     def members(self, mixtures: Array) -> tuple[Array, Array]:
         """Return the components of some mixtures, and where each mixture starts among those."""
@@ -102,7 +104,9 @@ class _Divergence(Measure):
         pulls, ones = (precisions @ means[..., None])[..., 0], np.ones(len(means))
         n = means.shape[1]
         moments = np.c_[vectorize(covariances + outer(means)), means, ones, -log_determinants - n]
-        natural = np.c_[vectorize(precisions), -2 * pulls, np.vecdot(pulls, means) + log_determinants, ones]
+        natural = np.c_[
+            vectorize(precisions), -2 * pulls, np.vecdot(pulls, means) + log_determinants, ones
+        ]
         return Prepared(moments, natural / 2, n)
 
     @staticmethod
@@ -124,7 +128,9 @@ class MatchKL(_Divergence):
     def _one_way(self, a: Side, b: Side) -> Array:
         log_a, log_b = (np.log(np.maximum(s.weights.values, np.finfo(float).tiny)) for s in (a, b))
         best = np.minimum.reduceat(self.divergences(a, b) - log_b, b.weights.starts[:-1], axis=1)
-        return np.add.reduceat(a.weights.values[:, None] * (best + log_a[:, None]), a.weights.starts[:-1])
+        return np.add.reduceat(
+            a.weights.values[:, None] * (best + log_a[:, None]), a.weights.starts[:-1]
+        )
 
     def block(self, a: Side, b: Side, wanted: Array | None = None) -> Array:
         return np.maximum((self._one_way(a, b) + self._one_way(b, a).T) / 2, 0)
@@ -143,13 +149,17 @@ class GQFD(Measure):
     def prepare(self, weights: Weights, means: Array, covariances: Array) -> Prepared:
         n = means.shape[1]
         # Two of these halves add up to I + 2 gamma (Sigma_i + Sigma_j).
-        packed = pack(means, 2 * self.gamma * covariances + (np.eye(n) if covariances.ndim == 3 else 1) / 2)
+        packed = pack(
+            means, 2 * self.gamma * covariances + (np.eye(n) if covariances.ndim == 3 else 1) / 2
+        )
         mixtures = map(weights.of, range(len(weights.starts) - 1))
         own = [self._similarities(packed[k], packed[k], n) @ weights.values[k] for k in mixtures]
         return Prepared(np.concatenate(own), packed, n)
 
     def block(self, a: Side, b: Side, wanted: Array | None = None) -> Array:
-        similarities = self._similarities(a.components.packed, b.components.packed, a.components.n_features)
+        similarities = self._similarities(
+            a.components.packed, b.components.packed, a.components.n_features
+        )
         (wa, starts_a), (wb, starts_b) = a.weights, b.weights
         cross = np.add.reduceat(wa[:, None] * similarities * wb, starts_a[:-1])
         own_a = np.add.reduceat(wa * a.components.points, starts_a[:-1])

@@ -35,7 +35,12 @@ Work = tuple[Array, Array, Array, Array]
 def workspace(n_rows: int, n_columns: int) -> Work:
     """Return the nodes, index arrays, float arrays and cost buffer for problems up to a size."""
     n = n_rows + n_columns
-    return np.empty(n, NODE), np.empty((3, n), np.uint32), np.empty((2, n)), np.empty(n_rows * n_columns)
+    return (
+        np.empty(n, NODE),
+        np.empty((3, n), np.uint32),
+        np.empty((2, n)),
+        np.empty(n_rows * n_columns),
+    )
 
 
 @finite_stage
@@ -55,7 +60,9 @@ def _column_of(costs: Array, offsets: Array, low: float) -> int:
 
 
 @finite_stage
-def _start(c: Array, nodes: Array, order: Array, spent: Array, potentials: Array, bias: Array) -> None:
+def _start(
+    c: Array, nodes: Array, order: Array, spent: Array, potentials: Array, bias: Array
+) -> None:
     """Send each row to its cheapest columns. Each step exhausts one node, which hangs on the other."""
     n, m = c.shape
     i, n_open = 0, m
@@ -113,7 +120,11 @@ def _enter(
             flow, leaving, on_row_side = 0.0, node, from_row
             break
         # Ties go to the column's side, which keeps degenerate pivots from cycling.
-        if (record.sign > 0 and record.flow < flow) if from_row else (record.sign < 0 and record.flow <= flow):
+        if (
+            (record.sign > 0 and record.flow < flow)
+            if from_row
+            else (record.sign < 0 and record.flow <= flow)
+        ):
             flow, leaving, on_row_side = record.flow, node, from_row
         a, b = (record.parent, b) if from_row else (a, record.parent)
     apex = a if a == b else NO_PARENT
@@ -175,7 +186,9 @@ def _settle(nodes: Array, indices: Array, potentials: Array, root: int) -> None:
 
 
 @finite_stage
-def _load(a: Array, b: Array, costs: Array, lam: float, nodes: Array, c: Array, bias: Array) -> tuple[float, float]:
+def _load(
+    a: Array, b: Array, costs: Array, lam: float, nodes: Array, c: Array, bias: Array
+) -> tuple[float, float]:
     """Set the problem up. Returns the largest weight, and the mean c in units of the mean weight."""
     n, m = c.shape
     largest, mass, total = 0.0, 0.0, 0.0
@@ -204,7 +217,11 @@ def solve(a: Array, b: Array, costs: Array, lam: float, work: Work) -> float:
     potentials, bias = numbers[0, : n + m], numbers[1]
     largest, relative_cost = _load(a, b, costs, lam, nodes, c, bias)
     _start(c, nodes, order, run, potentials, bias)
-    tolerance, scanned, settling = _SETTLED_TOLERANCE * largest, 0, relative_cost > _MAX_COST_TO_PIVOT
+    tolerance, scanned, settling = (
+        _SETTLED_TOLERANCE * largest,
+        0,
+        relative_cost > _MAX_COST_TO_PIVOT,
+    )
     for potential in potentials:
         tolerance = max(tolerance, _PIVOT_TOLERANCE * abs(potential))
     root = order[0]

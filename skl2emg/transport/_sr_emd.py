@@ -23,7 +23,12 @@ class Weights(NamedTuple):
 
 
 def transport(
-    a: Weights, b: Weights, costs: Array, lam: float, wanted: Array | None = None, flows: bool = False
+    a: Weights,
+    b: Weights,
+    costs: Array,
+    lam: float,
+    wanted: Array | None = None,
+    flows: bool = False,
 ) -> tuple[Array, Array]:
     """Return the values of all pairs, or 0 where not wanted, and perhaps the flows."""
     if not np.isfinite(lam * costs.sum()):
@@ -32,7 +37,9 @@ def transport(
     plan = np.zeros(costs.shape if flows else (0, 0))
     work = workspace(np.diff(a.starts).max(), np.diff(b.starts).max())
     wanted = np.ones(values.shape, bool) if wanted is None else wanted
-    solve_pairs(tuple(a), tuple(b), np.ascontiguousarray(costs), float(lam), wanted, work, values, plan)
+    solve_pairs(
+        tuple(a), tuple(b), np.ascontiguousarray(costs), float(lam), wanted, work, values, plan
+    )
     if np.isnan(values).any():
         raise RuntimeError("The SR-EMD solver reached its limit of pivots without converging.")
     return values, plan

@@ -1,0 +1,48 @@
+"""The GPU's parity tests, then its speed. Needs the cuda and test extras, and torch as the peer."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import cupy
+import numpy as np
+import pytest
+import torch
+from common import l2emg
+from sklearn.pipeline import make_pipeline
+from timing import compare, photographs, seconds
+
+import skl2emg as s
+from skl2emg._device import get_device
+from skl2emg.geometry._lane_embeddings import embed_packed, unpack
+
+if failed := pytest.main([str(Path(__file__).parents[2] / "tests" / "test_cuda.py"), "-rs"]):
+    sys.exit(failed)
+
+images = photographs(500)
+pipeline = make_pipeline(
+    *l2emg(), s.FisherVectorEncoder(256, 96, device="cuda"), s.SpatialPyramidPooler()
+)
+pipeline.fit_transform(images[:50])
+print(f"{len(images) / seconds(partial(pipeline.transform, images))[0]:.0f} images a second")
+
+reader = pipeline[:2].transform(images[:1])[0].open(get_device("cuda"))
+packed, count = next(reader.packed(reader.windows()[0]))
+matrices = s.geometry.unvectorize(
+    s.geometry.embed(*unpack(packed[:, :count].get(), 17, False), "calvo")
+)
+matrices = torch.as_tensor(np.ascontiguousarray(matrices), device="cuda")
+
+
+def ours():
+    embed_packed(packed, count, 17, "ie-left", False, 1e-6)
+    cupy.cuda.Device().synchronize()
+
+
+def theirs():
+    values, vectors = torch.linalg.eigh(matrices)
+    (vectors * values.log()[:, None]) @ vectors.mT
+    torch.cuda.synchronize()
+
+
+compare(f"{count} logarithms", ours, **{"torch.linalg.eigh": theirs})

@@ -1,0 +1,38 @@
+"""
+Learning the ground distance
+============================
+
+Random brightness and contrast blur the classes. From labels, the learner finds an M that
+ignores them, and it carries over to tiles that it did not see.
+"""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from sklearn.decomposition import KernelPCA
+from sklearn.pipeline import make_pipeline
+
+import skl2emg as s
+
+rng = np.random.default_rng(0)
+tiles, labels = s.datasets.load_textures()
+tiles = [tile / 255 * rng.uniform(0.4, 1) + rng.uniform(0, 0.3) for tile in tiles]
+describe = make_pipeline(s.RawFeatureBank(), s.LocalGaussianExtractor(), s.LogEuclideanEmbedder())
+extract = make_pipeline(describe, s.MixtureExtractor(2, pca_scale=1.0)).fit(tiles[::2])
+train, test = extract.transform(tiles[::2]), extract.transform(tiles[1::2])
+learner = s.SREMDMetricLearner().fit(train, labels[::2])
+
+_, axes = plt.subplots(1, 3, figsize=(11, 3.6), layout="constrained")
+for ax, name, mixtures in zip(axes, ["M = I", "learned M"], [test, learner.transform(test)]):
+    score = s.metrics.mean_average_precision(
+        s.MixtureDistance().fit_transform(mixtures), labels[1::2]
+    )
+    points = KernelPCA(2, kernel="precomputed").fit_transform(
+        s.SREMDKernel().fit_transform(mixtures)
+    )
+    for label in np.unique(labels):
+        ax.scatter(*points[labels[1::2] == label].T, s=16, label=label)
+    ax.set(title=f"{name}: mAP {score:.1%}", xticks=[], yticks=[])
+axes[0].legend()
+axes[2].plot(learner.loss_curve_, "o-")
+axes[2].set(xlabel="round", ylabel="loss", xticks=range(len(learner.loss_curve_)))
+plt.show()

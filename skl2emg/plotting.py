@@ -1,0 +1,256 @@
+"""Pictures of what the steps compute. Each function takes Matplotlib axes, and returns them.
+
+This needs Matplotlib, which the ``plot`` extra installs.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.colors import CenteredNorm, to_rgba_array
+from matplotlib.patches import ConnectionPatch
+
+from skl2emg._jit import Array
+from skl2emg.cues import channel_names
+from skl2emg.explain import class_evidence
+from skl2emg.images import as_sources
+from skl2emg.items import Descriptors, FeatureMap
+from skl2emg.matching import MixtureExtractor
+from skl2emg.matching._distance import MixtureStep
+from skl2emg.mixture import principal_axes
+
+__all__ = [
+    "plot_components",
+    "plot_cues",
+    "plot_descriptors",
+    "plot_evidence",
+    "plot_flow",
+    "plot_map",
+    "plot_neighbors",
+]
+
+_COLOURS = to_rgba_array(plt.get_cmap("tab10")(np.arange(10)), 0.45)
+_INCHES_PER_PANEL = 2.2
+
+
+def _panels(axes: Any, count: int, n_columns: int) -> Array:
+    if axes is None:
+        n_rows = -(-count // n_columns)
+        size = _INCHES_PER_PANEL * n_columns, _INCHES_PER_PANEL * n_rows
+        axes = plt.subplots(n_rows, n_columns, figsize=size, layout="constrained")[1]
+    axes = np.ravel(axes)
+    if len(axes) < count:
+        raise ValueError(f"This plot needs {count} axes; got {len(axes)}.")
+    for ax in axes:
+        ax.set_axis_off()
+    return axes
+
+
+def _one(ax: Any) -> Any:
+    return _panels(plt.subplots(layout="constrained")[1] if ax is None else ax, 1, 1)[0]
+
+
+def _stretched(values: Array, axis: Any = None) -> Array:
+    low, high = np.nanquantile(values, [0.01, 0.99], axis=axis)
+    return np.clip((values - low) / np.where(high > low, high - low, 1), 0, 1)
+
+
+def _show(ax: Any, image: Any) -> None:
+    """Draw an image, or the one that an item was made from."""
+    source = image.chain()[0] if hasattr(image, "chain") else as_sources({0: image})[0]
+    pixels = source.load().pixels.astype(float)
+    shown = _stretched(pixels[..., :3] if pixels.shape[2] in (3, 4) else pixels.mean(axis=2))
+    ax.imshow(shown, cmap="gray", vmin=0, vmax=1)
+
+
+def plot_cues(feature_map: FeatureMap, axes: Any = None) -> Array:
+    """Show each channel of a `FeatureMap`'s first level in its own axes, and return those."""
+    planes = feature_map.levels[0].transpose(2, 0, 1)
+    names = channel_names(feature_map.recipe.settings.get("names", ["bands"]), len(planes))
+    axes = _panels(axes, len(planes), min(len(planes), 6))
+    for ax, plane, name in zip(axes, planes, names):
+        ax.imshow(_stretched(plane), cmap="gray")
+        ax.set_title(name, fontsize="medium")
+    return axes
+
+
+def plot_descriptors(descriptors: Descriptors, ax: Any = None) -> Any:
+    """Show the three principal components of an image's `Descriptors` as red, green and blue."""
+    reader, values, ax = descriptors.open(), np.asarray(descriptors), _one(ax)
+    level, valid = reader.levels[0], reader.listed()[: reader.starts()[1]]
+    values = values[: valid.sum()]
+    mean, axes, _ = principal_axes(values, 3)
+    colours = np.zeros((len(valid), 4))
+    colours[valid, : len(axes)], colours[valid, 3] = _stretched((values - mean) @ axes.T, axis=0), 1
+    top, bottom, left, right = (
+        level.centres(k, axis) for axis in (0, 1) for k in (-0.5, level.shape[axis] - 0.5)
+    )
+    ax.imshow(colours.reshape(*level.shape, 4), extent=(left, right, bottom, top))
+    return ax
+
+
+def _regions(ax: Any, extractor: MixtureExtractor, descriptors: Descriptors) -> tuple[Any, Array]:
+    [mixture] = extractor.transform([descriptors])
+    labels = extractor.segment(descriptors, mixture)
+    _show(ax, descriptors)
+    ax.imshow(_COLOURS[labels % len(_COLOURS)], interpolation="nearest")
+    return mixture, labels
+
+
+def plot_components(extractor: MixtureExtractor, descriptors: Descriptors, ax: Any = None) -> Any:
+    """Tint an image by the component of its mixture that covers each pixel.
+
+    Parameters
+    ----------
+    extractor : MixtureExtractor
+        Fitted.
+    descriptors : Descriptors
+        The image's item, from the steps before the extractor.
+    ax : Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    Axes
+        The axes.
+    """
+    _regions(ax := _one(ax), extractor, descriptors)
+    return ax
+
+
+def _heart(region: Array) -> tuple[int, int]:
+    """Return the (column, row) that lies deepest inside a region."""
+    depths = cv2.distanceTransform(np.pad(region, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+    row, column = np.unravel_index(depths.argmax(), depths.shape)
+    return int(column), int(row)
+
+
+def plot_flow(
+    extractor: MixtureExtractor,
+    distance: MixtureStep,
+    first: Descriptors,
+    second: Descriptors,
+    axes: Any = None,
+) -> Array:
+    """Show two images' components side by side, joined by lines as wide as their SR-EMD flows.
+
+    Parameters
+    ----------
+    extractor : MixtureExtractor
+        Fitted.
+    distance : MixtureDistance or SREMDKernel
+        Fitted.
+    first, second : Descriptors
+        The images' items, from the steps before the extractor.
+    axes : two Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    array of Axes
+        The axes.
+    """
+    axes = _panels(axes, 2, 2)
+    (a, labels_a), (b, labels_b) = (
+        _regions(ax, extractor, item) for ax, item in zip(axes, (first, second))
+    )
+    flows = distance.plan(a, b)
+    for i, j in np.argwhere(flows):
+        ends = _heart(labels_a == i), _heart(labels_b == j), axes[0].transData, axes[1].transData
+        style = {
+            "color": _COLOURS[i % len(_COLOURS), :3],
+            "linewidth": 20 * flows[i, j],
+            "capstyle": "round",
+        }
+        axes[0].figure.add_artist(ConnectionPatch(*ends, **style, in_layout=False))
+    return axes
+
+
+def plot_neighbors(
+    retriever: Any,
+    query: Any,
+    images: Sequence[Any] | None = None,
+    n_neighbors: int = 5,
+    axes: Any = None,
+) -> Array:
+    """Show a query and its nearest neighbours, each with its distance.
+
+    Parameters
+    ----------
+    retriever : ImageRetriever
+        Fitted.
+    query : image
+        One image.
+    images : list of images, optional
+        The indexed images. They are needed unless they were files.
+    n_neighbors : int, default=5
+        How many to show.
+    axes : ``n_neighbors + 1`` Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    array of Axes
+        The axes.
+    """
+    [distances], [indices] = retriever.kneighbors([query], n_neighbors)
+    images = retriever.names_ if images is None else list(images)
+    if any(images[k] is None for k in indices):
+        raise ValueError("The retriever holds no pixels. Pass the indexed images as images=.")
+    axes = _panels(axes, n_neighbors + 1, n_neighbors + 1)
+    titles = ["query", *(f"{distance:.3g}" for distance in distances)]
+    for ax, image, title in zip(axes, [query, *(images[k] for k in indices)], titles):
+        _show(ax, image)
+        ax.set_title(title)
+    return axes
+
+
+def plot_map(image: Any, values: Array, ax: Any = None, *, margin: float = 0, **style: Any) -> Any:
+    """Lay a grid of values over an image, such as one result for each tile of a sliding window.
+
+    Parameters
+    ----------
+    image : image
+        The background.
+    values : array of shape (rows, columns)
+        Numbers.
+    ax : Axes, optional
+        Where to draw.
+    margin : float, default=0
+        The pixels around the image that the grid leaves out: ``(size - step) / 2`` for tiles.
+    **style
+        Passed to ``imshow``.
+
+    Returns
+    -------
+    Axes
+        The axes.
+    """
+    _show(ax := _one(ax), image)
+    left, right, bottom, top = ax.images[-1].get_extent()
+    extent = left + margin, right - margin, bottom - margin, top + margin
+    ax.imshow(values, extent=extent, **{"alpha": 0.5, **style})
+    ax.set(xlim=(left, right), ylim=(bottom, top))
+    return ax
+
+
+def plot_evidence(model: Any, image: Any, label: Any = None, ax: Any = None) -> Any:
+    """Show where an image speaks for a class (red) and against it (blue).
+
+    Parameters
+    ----------
+    model, image, label
+        As in `skl2emg.class_evidence`.
+    ax : Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    Axes
+        The axes.
+    """
+    evidence = class_evidence(model, image, label)
+    norm = CenteredNorm(halfrange=np.quantile(np.abs(evidence), 0.99) or 1)
+    return plot_map(image, evidence, ax, cmap="RdBu_r", norm=norm, alpha=0.65)

@@ -1,0 +1,60 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import skl2emg
+
+ROOT = Path(skl2emg.__file__).parent
+ESTIMATORS = {"descriptors", "encoding", "matching"}
+# A module imports only from its own subpackage and from names before it.
+ORDER = [
+    *("_jit", "_simd", "_device"),
+    *("geometry", "cues", "moments", "mixture", "coding", "transport"),
+    *("images", "items", "evaluation", "sampling", "steps"),
+    *sorted(ESTIMATORS),
+    *(
+        "datasets",
+        "model_selection",
+        "metrics",
+        "multilabel",
+        "fusion",
+        "recipes",
+        "retrieval",
+        "presets",
+        "explain",
+        "plotting",
+    ),
+]
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}),
+    ids=lambda p: str(p.relative_to(ROOT)),
+)
+def test_imports_follow_the_layers(path):
+    own = path.relative_to(ROOT).parts[0].removesuffix(".py")
+    allowed = {*ORDER[: ORDER.index(own)]} - (ESTIMATORS if own in ESTIMATORS else set())
+    names = [name.split(".") for name in imported(path)]
+    assert {parts[1] for parts in names if parts[0] == "skl2emg"} <= {own, *allowed}
+    if own != "evaluation":
+        assert not {parts[0] for parts in names} & {"threadpoolctl", "tqdm", "concurrent"}
+
+
+def test_importing_loads_nothing_optional_or_slow():
+    script = "import sys, skl2emg; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], check=True, capture_output=True, text=True
+    ).stdout.split()
+    assert not {"cupy", "numba.cuda", "matplotlib", "dask", "ot", "skimage"} & set(loaded)

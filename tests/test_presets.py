@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import make_classification
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import LinearSVC
+
+import skl2emg as s
+from skl2emg.presets._preset import _ridge
+
+PRESETS = [s.L2EMGClassifier, s.SREMDClassifier]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("side", [64, 20])
+def test_one_image_per_class(textures, preset, side):
+    tiles, y = [tile[:side, :side] for tile in textures[0]], textures[1]
+    assert preset().fit(tiles[::8], y[::8]).score(tiles, y) > (0.85 if side == 64 else 0.5)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("n_bands", [3, 5, 40])
+def test_classes_that_differ_only_between_bands(rng, textures, preset, n_bands):
+    y, tint = np.arange(12) % 2, np.r_[0.04, -0.04, np.zeros(n_bands - 2)]
+    images = [
+        tile[:40, :40, None] / 300 + label * tint + rng.normal(0.05, 0.01, (40, 40, n_bands))
+        for tile, label in zip(textures[0][8:16] + textures[0][9:13], y)
+    ]
+    model = preset().fit(images[:8], y[:8])
+    assert list(model.decision_function(images[8:]) > 0) == list(y[8:])
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_failed_fit_names_the_image_and_keeps_the_model(textures, preset):
+    tiles, y = textures[0][::4], textures[1][::4]
+    model = preset().fit(tiles, y)
+    with pytest.raises(ValueError, match="Image 2 is 3x64"):
+        model.fit([*tiles[:2], tiles[2][:3]], [0, 1, 1])
+    with pytest.raises(ValueError, match="two classes"):
+        model.fit(tiles[:2], [0, 0])
+    assert list(model.predict(tiles)) == list(y)
+
+
+def test_the_held_out_score_equals_refitting(rng):
+    labels, points = np.arange(9) % 3, rng.normal(size=(18, 30))
+    kernel, targets, margins = points @ points.T, np.tile(np.eye(3)[labels] - 1 / 3, (2, 1)), []
+    for k, label in enumerate(labels):
+        out = np.arange(18) % 9 == k
+        scores = KernelRidge(0.5).fit(points[~out], targets[~out]).predict(points[out]).mean(axis=0)
+        margins.append(scores[label] - np.delete(scores, label).max())
+    coefficients, score = _ridge(kernel, labels, 0.5)
+    assert_allclose(coefficients, KernelRidge(0.5).fit(points, targets).dual_coef_)
+    assert score == pytest.approx(np.mean(1 / (1 + np.exp(-np.array(margins) / 0.05))))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_fusion_weighs_classifiers_by_their_worth(n_classes):
+    X, y = make_classification(
+        600,
+        12,
+        n_informative=6,
+        n_redundant=0,
+        n_classes=n_classes,
+        n_clusters_per_class=1,
+        shuffle=False,
+        random_state=0,
+    )
+    order = np.random.default_rng(0).permutation(600)
+    (X, test), (y, truth) = np.split(X[order], 2), np.split(y[order], 2)
+
+    def on(columns, model):
+        return make_pipeline(FunctionTransformer(lambda x: x[:, columns]), model)
+
+    parts = [
+        ("a", on(slice(3), LinearSVC())),
+        ("b", on(slice(3, 6), LogisticRegression())),
+        ("noise", on(slice(6, 12), LinearSVC())),
+    ]
+    fused = s.ScoreFusionClassifier(parts).fit(X, y)
+    assert fused.weights_.sum() == pytest.approx(1)
+    assert fused.weights_[2] < 0.25
+    assert fused.score(test, truth) >= max(model.score(test, truth) for model in fused.estimators_)
+    search = GridSearchCV(
+        fused, {"a__linearsvc__C": [1.0], "noise": [LogisticRegression()]}, cv=2
+    ).fit(X, y)
+    assert isinstance(search.best_estimator_.named_estimators_.noise, LogisticRegression)
