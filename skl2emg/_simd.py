@@ -180,6 +180,25 @@ _define(_choice("<"), 2, min)
 _define(_choice(">"), 2, max)
 
 
+@intrinsic
+def lanes_at_least(_: Any, lanes: Any, least: Any) -> Any:
+    """Return an integer with one bit for each lane that reaches a bound. For CPU loops only."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags = builder.fcmp_ordered(
+            ">=", values[0], context.cast(builder, values[1], least, lanes)
+        )
+        return builder.zext(builder.bitcast(flags, ir.IntType(WIDTH)), _INDEX)
+
+    return types.uint64(lanes, least), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """Return the place of the lowest bit that is set."""
+    return types.intp(bits), lambda c, builder, s, values: builder.cttz(values[0], cgutils.true_bit)
+
+
 # Memory
 
 

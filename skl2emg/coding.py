@@ -7,6 +7,7 @@ of those.
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Pyramid:
             bounds = np.searchsorted(
                 self._edges[axis], np.arange(count + 1) * self._units[axis] // count
             )
-            return [slice(*pair) for pair in zip(bounds, bounds[1:])]
+            return [slice(*pair) for pair in pairwise(bounds)]
 
         return [(r, c) for n, m in self.levels for r in spans(0, n) for c in spans(1, m)]
 

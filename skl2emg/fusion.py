@@ -113,7 +113,8 @@ class ScoreFusionClassifier(ScoreClassifier):
     >>> from sklearn.dummy import DummyClassifier
     >>> from sklearn.svm import LinearSVC
     >>> from skl2emg import ScoreFusionClassifier
-    >>> parts = [("svm", LinearSVC()), ("guess", DummyClassifier(strategy="stratified", random_state=0))]
+    >>> guess = DummyClassifier(strategy="stratified", random_state=0)
+    >>> parts = [("svm", LinearSVC()), ("guess", guess)]
     >>> ScoreFusionClassifier(parts).fit(*load_iris(return_X_y=True)).weights_.argmax().item()
     0
     """

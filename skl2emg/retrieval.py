@@ -38,7 +38,7 @@ def _default_extractors(recipes: Recipes) -> list[Any]:
         recipes.pipeline(
             *steps,
             MixtureExtractor(
-                4, pca_components=24, pca_scale=1.0, reg_covar=0.1, max_descriptors=3000
+                4, pca_components=24, pca_scale=1.0, reg_covar=0.1, max_descriptors=3000, tol=1e-3
             ),
         )
         for steps in (
@@ -173,7 +173,7 @@ class ImageRetriever(Estimator):
             images
         ) > _NEAR_SHARE
         self.landmarks_ = np.unique(
-            np.linspace(0, len(images) - 1, _N_LANDMARKS * scaled).astype(int)
+            np.linspace(0, len(images) - 1, _N_LANDMARKS if scaled else 0).astype(int)
         )
         self.names_ = list(map(_name, images))
         self.isolation_ = self._isolation(*self._prepared(None))

@@ -155,7 +155,7 @@ class Estimator(BaseEstimator):
                     'This model was fitted with device="cuda". Without a GPU, it now uses "cpu".'
                 )
                 warnings.warn(message, stacklevel=2)
-                vars(self)["device"] = "cpu"
+                self.set_params(device="cpu")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -164,8 +164,12 @@ class Estimator(BaseEstimator):
         return tags
 
 
-class ListStep(TransformerMixin, Estimator, auto_wrap_output_keys=None):
+class ListStep(TransformerMixin, Estimator):
     """A transformer that returns one item for each image."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # scikit-learn would otherwise wrap the list in a DataFrame.
+        super().__init_subclass__(**{**options, "auto_wrap_output_keys": None})
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Do nothing: the output is a list of items, whatever a Pipeline's last step returns."""
@@ -176,7 +180,7 @@ class ListStep(TransformerMixin, Estimator, auto_wrap_output_keys=None):
         return np.array([type(self).__name__.lower()], object)
 
 
-class StatelessStep(ListStep, auto_wrap_output_keys=None):
+class StatelessStep(ListStep):
     """A step that learns nothing."""
 
     def fit(self, X: Any, y: Any = None) -> Self:

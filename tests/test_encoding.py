@@ -47,6 +47,15 @@ def test_fisher_vectors_match_the_formula(rng, spread, pca):
     assert_allclose(found, expected.ravel() / np.linalg.norm(expected), atol=3e-4)
 
 
+def test_a_large_sparse_vocabulary_matches_the_formula(rng):
+    points = blobs(rng, 3000, n_blobs=150, n=8, spread=12)
+    encoder = s.FisherVectorEncoder(150, None).fit([points])
+    expected = oracles.fisher_vector(
+        points[:500], encoder.weights_, encoder.means_, encoder.variances_
+    )
+    assert_allclose(np.asarray(encoder.transform([points[:500]])[0]), expected, atol=3e-4)
+
+
 def test_a_descriptor_far_from_every_component_is_finite(rng):
     encoder = s.FisherVectorEncoder(3, None).fit([blobs(rng, 300)])
     far = np.full((1, 5), 1e6)

@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 from scipy import linalg
 
 from skl2emg import geometry as g
-from skl2emg.geometry._lane_algebra import N_POLES
 from skl2emg.geometry._rational import logarithm_rule
 
 
@@ -127,11 +126,20 @@ def test_ground_distances_match_their_formulas(rng, diagonal):
     assert not g.product_distance(sets[0], sets[0]).diagonal().any()
 
 
-@pytest.mark.parametrize(("condition", "error"), [(1e9, 4e-4), (1e5, 1e-6)])
-def test_the_rational_rule_has_its_stated_error(condition, error):
-    rule, x = logarithm_rule(condition), np.geomspace(1 / condition, 1, 5000)
-    poles = rule[N_POLES : 2 * N_POLES] / (x[:, None] + rule[:N_POLES])
+@pytest.mark.parametrize(
+    ("condition", "n", "error"), [(1e9, 12, 4e-4), (1e5, 12, 1e-6), (1e8, 32, 1e-9)]
+)
+def test_the_rational_rule_has_its_stated_error(condition, n, error):
+    rule, x = logarithm_rule(condition, n), np.geomspace(1 / condition, 1, 5000)
+    poles = rule[n : 2 * n] / (x[:, None] + rule[:n])
     assert np.abs(rule[-2] - poles.sum(axis=1) - np.log(x)).max() < error
+
+
+def test_distances_are_right_beyond_the_rules_range(rng):
+    means, covariances = oracles.gaussians(rng, 5, 3, decades=12)
+    vectors = g.embed(100 * means, covariances, "lovric-loge")
+    found = g.spd_distance(*[(100 * means, covariances)] * 2)
+    assert_allclose(found, np.linalg.norm(vectors[:, None] - vectors, axis=2), atol=1e-7)
 
 
 @pytest.mark.parametrize(

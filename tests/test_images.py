@@ -266,6 +266,13 @@ def test_pixels_without_data_never_matter(rng, textures, tmp_path, build, bank):
         assert_allclose(pipeline.fit_transform(list(map(form, tiles))), expected, atol=1e-6)
 
 
+def test_a_jpeg_mask_has_no_ripples(photograph, tmp_path):
+    keep = np.hypot(*np.indices(photograph.shape) - 30) < 22
+    Image.fromarray(np.uint8(255 * keep)).save(tmp_path / "mask.jpg")
+    [item] = s.RawFeatureBank().fit_transform([s.MaskedImage(photograph, tmp_path / "mask.jpg")])
+    assert_array_equal(np.isfinite(np.asarray(item)[..., 0]), keep)
+
+
 def test_a_masked_border_equals_a_crop(photograph):
     keep = np.zeros(photograph.shape, bool)
     keep[:32, :48] = True

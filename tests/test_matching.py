@@ -152,7 +152,7 @@ def two_classes(rng, count=40):
         s.Mixture(
             [0.4, 0.6],
             x + rng.normal(0, 0.05, (2, 3)),
-            np.exp(rng.normal(0, 0.05, (2, 3)) + [0, *x[1:]]),
+            np.exp(rng.normal(0, 0.05, (2, 3)) + x * [0, 1, 1]),
         )
         for x in shift
     ], labels
@@ -265,6 +265,11 @@ def test_the_callable_is_the_transformer_without_repair(rng):
         SVC(C=100, kernel=s.SREMDKernel()), {"kernel__gamma": [1e-9, 1]}, cv=2
     ).fit(mixtures, labels)
     assert search.best_params_ == {"kernel__gamma": 1}
+
+
+def test_the_callable_ends_a_pipeline(textures):
+    pipeline = make_pipeline(*pipelines.matching()[:-1], SVC(kernel=s.SREMDKernel()))
+    assert cross_val_score(pipeline, *textures, cv=2).mean() > 0.9
 
 
 def test_one_training_mixture_has_a_scale(rng):

@@ -41,8 +41,9 @@ def preset_kth(options):
         for n in (1, 5, 10, 40):
             scores, _ = accuracy(s.SREMDClassifier(memory=memory), X, y, splits(options, y, n, 20))
             report(f"SREMDClassifier, {n} a class", scores)
-    print(
-        f"without memory: {accuracy(s.SREMDClassifier(), X, y, splits(options, y, 10, 1))[1]:.0f} CPU s"
+    report(
+        "the same at 10, without memory",
+        *accuracy(s.SREMDClassifier(), X, y, splits(options, y, 10, 1)),
     )
 
 

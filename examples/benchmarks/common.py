@@ -24,6 +24,7 @@ def main(experiments, description, needs_data=True):
         "--data", type=Path, required=needs_data, help="holds kth-tips, scene-15 and corel-1000"
     )
     parser.add_argument("--splits", type=int, help="in place of each protocol's number")
+    parser.add_argument("--step", type=int, default=2, help="for table-6b; the paper has 2")
     options = parser.parse_args()
     if unknown := set(options.experiments) - set(by_name):
         parser.error(f"unknown experiments: {sorted(unknown)}")

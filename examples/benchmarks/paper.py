@@ -12,16 +12,16 @@ import skl2emg as s
 FOUR_SIZES = (12, 16, 20, 24)
 
 
-def _descriptors():
+def _descriptors(step):
     """The steps of each descriptor in Table 6b, and its PCA dimension from Fig. 4."""
     diagonal = (
-        s.LocalGaussianExtractor(covariance_type="diag"),
+        s.LocalGaussianExtractor(step=step, covariance_type="diag"),
         s.LogEuclideanEmbedder(normalize=True),
     )
     return {
-        "SIFT": ([s.DenseDescriptorExtractor(patch_size=(16, 24, 32, 40))], 80),
-        "L2ECM": (l2emg("l2ecm", FOUR_SIZES, 2, "covariance", True), 56),
-        "L2EMG (Full)": (l2emg("l2emg", FOUR_SIZES, 2, "ie-left", True), 96),
+        "SIFT": ([s.DenseDescriptorExtractor(patch_size=(16, 24, 32, 40), step=step)], 80),
+        "L2ECM": (l2emg("l2ecm", FOUR_SIZES, step, "covariance", True), 56),
+        "L2EMG (Full)": (l2emg("l2emg", FOUR_SIZES, step, "ie-left", True), 96),
         "L2EMG (Diag.)": ([s.RawFeatureBank("sift"), s.DescriptorPCA(64), *diagonal], 80),
     }
 
@@ -57,7 +57,7 @@ def table_6b(options):
     rows = np.arange(len(y))[:, None]
     for train, test in splits(options, y, 100, 5):
         models = {}
-        for name, (steps, n) in _descriptors().items():
+        for name, (steps, n) in _descriptors(options.step).items():
             coding = s.FisherVectorEncoder(256, n, softness=0), s.SpatialPyramidPooler((1, 3))
             gram = _gram(make_pipeline(*steps, *coding), X, train)
             models[name] = make_pipeline(_OnGram(gram, train), gram_svm())

@@ -134,7 +134,8 @@ def presets(_):
 import resource, sys, time, numpy as np, skl2emg
 paths, start = sys.argv[2:], time.perf_counter()
 getattr(skl2emg, sys.argv[1])().fit(paths[:500], np.arange(500) % 10).predict(paths[500:])
-print(f"{time.perf_counter() - start:.0f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB")
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(f"{time.perf_counter() - start:.0f} s, {peak / 1e6:.1f} GB")
 """
     with tempfile.TemporaryDirectory() as folder:
         paths = saved(

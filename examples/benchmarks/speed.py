@@ -109,16 +109,13 @@ def fisher(_):
     """Fisher vectors with D=96 and K=256, and their vocabulary."""
     pca = PCA(96).fit(points := sample(100_000))
     train, held_out = np.split(pca.transform(points), [80_000])
-    encoder, theirs = (
-        s.FisherVectorEncoder(256, None, softness=0),
-        GaussianMixture(256, covariance_type="diag", random_state=0),
-    )
+    encoder, floor = s.FisherVectorEncoder(256, None, softness=0), 1e-4 * train.var(axis=0).max()
+    theirs = GaussianMixture(256, covariance_type="diag", reg_covar=floor, random_state=0)
     encoder.fit([train])
     ours, peer = seconds(partial(encoder.fit, [train]), partial(theirs.fit, train))
     row("vocabulary from 80,000 descriptors", ours, "scikit-learn", peer)
-    print(
-        f"  held-out log-likelihood: {as_sklearn(encoder).score(held_out):.2f} and {theirs.score(held_out):.2f}"
-    )
+    scores = as_sklearn(encoder).score(held_out), theirs.score(held_out)
+    print("  held-out log-likelihood: {:.2f} and {:.2f}".format(*scores))
     x, model = pca.transform(evaluate(l2emg(), [IMAGE])()[0]), as_sklearn(encoder)
     peer = {"scikit-image": partial(fisher_vector, x, model, improved=True)}
     compare(

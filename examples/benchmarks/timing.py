@@ -7,7 +7,7 @@ import numpy as np
 from skimage import data
 from threadpoolctl import threadpool_limits
 
-PATIENCE = 1.5
+PATIENCE = 0.7
 
 
 def one_thread():
@@ -61,16 +61,18 @@ def photographs(count, height=375, width=500):
 
 def numpy_descriptors(features, size=16, step=2):
     """IE-LogE by integral images and a batched eigh."""
-    planes = np.dstack([features, np.ones(features.shape[:2])])
-    i, j = np.triu_indices(n := planes.shape[2])
-    sums = np.pad(
-        (planes[..., i] * planes[..., j]).cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0), (0, 0)]
-    )
-    sums = sums[size::step] - sums[:-size:step]
-    sums = (sums[:, size::step] - sums[:, :-size:step]).reshape(-1, len(i))
-    matrices = np.empty((len(sums), n, n))
-    matrices[:, i, j] = matrices[:, j, i] = sums / size**2
+    planes = [*features.transpose(2, 0, 1).astype(float, order="C"), np.ones(features.shape[:2])]
+    i, j = np.triu_indices(n := len(planes))
+
+    def window_means(plane):
+        sums = cv2.integral(plane)
+        sums = sums[size::step] - sums[:-size:step]
+        return (sums[:, size::step] - sums[:, :-size:step]).ravel() / size**2
+
+    means = np.array([window_means(planes[a] * planes[b]) for a, b in zip(i, j)]).T.copy()
+    places = np.empty((n, n), int)
+    places[i, j] = places[j, i] = np.arange(len(i))
+    matrices = means.take(places, axis=1)
     values, vectors = np.linalg.eigh(matrices + 1e-6 * np.eye(n))
-    return ((vectors * np.log(values)[:, None]) @ vectors.mT)[:, i, j] * np.where(
-        i == j, 0.5, 0.5**0.5
-    )
+    logs = (vectors * np.log(values)[:, None]) @ vectors.mT
+    return logs.reshape(len(logs), -1).take(i * n + j, axis=1) * np.where(i == j, 0.5, 0.5**0.5)

@@ -38,6 +38,10 @@ class Device:
         """Correlate a float32 plane with the outer product of two 1-D masks."""
         return cv2.sepFilter2D(plane, cv2.CV_32F, across, down, borderType=cv2.BORDER_REPLICATE)
 
+    def box(self, plane: Array, size: int) -> Array:
+        """Average a float32 plane over squares that start size // 2 before each pixel."""
+        return cv2.blur(plane, (size, size), borderType=cv2.BORDER_REPLICATE)
+
     def launch(self, kernel: Kernel, n_problems: int, sizes: tuple[int, int], *args: Any) -> None:
         """Run a lane kernel on every problem, with scratch of the given float64, float32 sizes."""
         doubles = aligned((sizes[0], WIDTH), np.float64)

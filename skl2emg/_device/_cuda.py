@@ -38,6 +38,9 @@ class CudaDevice(Device):
     def correlate_separable(self, plane: Array, down: Array, across: Array) -> Array:
         return self.correlate(self.correlate(plane, down[:, None]), across[None])
 
+    def box(self, plane: Array, size: int) -> Array:
+        return self._ndimage.uniform_filter(plane, size, mode="nearest")
+
     def launch(self, kernel: Kernel, n_problems: int, sizes: tuple[int, int], *args: Any) -> None:
         per_block = min(n_problems, self._THREADS_PER_BLOCK)
         n_threads = min(n_problems, self._SCRATCH_BYTES // (8 * sum(sizes) + 8))

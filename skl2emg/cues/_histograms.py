@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -128,15 +127,17 @@ class HistogramGrid:
 
     def planes(self, tile: Tile) -> Array:
         """Return the smoothed votes of a tile, as (n_planes, height, width)."""
-        size = self.bin_size
-        if "sift" in self.kind:
-            votes: Any = tile.orientations(tile.smooth(size / 6) if self.smooth else tile.grey, 8)
-            mask = np.bartlett(2 * size + 1)[1:-1] / size
-        else:
-            votes = _BOX_VOTES[self.kind](tile)
-            # An odd length keeps the mask centred; the box starts size // 2 before its pixel.
-            mask = (np.arange(size | 1) < size) / size
-        return tile.xp.stack([tile.device.correlate_separable(v, mask, mask) for v in votes])
+        size, out = self.bin_size, tile.xp.empty((self.n_planes, *tile.grey.shape), np.float32)
+        if "sift" not in self.kind:
+            for k, votes in enumerate(_BOX_VOTES[self.kind](tile)):
+                out[k] = tile.device.box(votes, size)
+            return out
+        triangle = np.bartlett(2 * size + 1)[1:-1] / size
+        for k, votes in enumerate(
+            tile.orientations(tile.smooth(size / 6) if self.smooth else tile.grey, 8)
+        ):
+            out[k] = tile.device.correlate_separable(votes, triangle, triangle)
+        return out
 
     def _bins(self) -> tuple[Array, Array]:
         """Return the centres of the spatial bins along a side of the span, and their weights."""

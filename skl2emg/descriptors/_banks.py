@@ -27,7 +27,7 @@ _N_FITTED_IMAGES = 32
 _NAME = Rule(lambda x: isinstance(x, str), "a name")
 
 
-class _ImageStep(ListStep, auto_wrap_output_keys=None):
+class _ImageStep(ListStep):
     """Learns the units of the images, and wraps each one in an item."""
 
     channel_order: str
@@ -103,7 +103,7 @@ class _ImageStep(ListStep, auto_wrap_output_keys=None):
         return ItemList(map(wrap, as_sources(dict(enumerate(listed(X))), self.channel_order)))
 
 
-class RawFeatureBank(_ImageStep, auto_wrap_output_keys=None):
+class RawFeatureBank(_ImageStep):
     """Measure raw features at every pixel: from images to `FeatureMap` items.
 
     Parameters
@@ -184,7 +184,7 @@ class RawFeatureBank(_ImageStep, auto_wrap_output_keys=None):
         return CueReader, n_bands, {"names": names}
 
 
-class DenseDescriptorExtractor(_ImageStep, auto_wrap_output_keys=None):
+class DenseDescriptorExtractor(_ImageStep):
     """Compute the papers' baseline descriptors: from images to `Descriptors` items.
 
     ``"sift"`` is VLFeat's dense SIFT with a flat window: 4x4 bins of 8 orientations, and

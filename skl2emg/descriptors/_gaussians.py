@@ -18,7 +18,7 @@ from skl2emg.moments import Patches
 from skl2emg.steps import StatelessStep, as_tuple, one_of
 
 
-class LocalGaussianExtractor(StatelessStep, auto_wrap_output_keys=None):
+class LocalGaussianExtractor(StatelessStep):
     """Estimate a Gaussian from each patch (Eq. 20): from `FeatureMap` to `LocalGaussians` items.
 
     Patches lie wholly inside the map, start at its top left corner and are listed row by row. With
@@ -68,7 +68,7 @@ class LocalGaussianExtractor(StatelessStep, auto_wrap_output_keys=None):
         return ItemList(LocalGaussians(item, recipe).checked() for item in maps)
 
 
-class LogEuclideanEmbedder(StatelessStep, auto_wrap_output_keys=None):
+class LogEuclideanEmbedder(StatelessStep):
     """Embed Gaussians in a vector space: from `LocalGaussians` to `Descriptors` items.
 
     The descriptors equal `skl2emg.geometry.embed`, which has the formulas, to 1e-3 per entry.

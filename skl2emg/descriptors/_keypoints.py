@@ -127,7 +127,7 @@ class KeypointDescriptorExtractor(Estimator):
         return tuple(k for k, _ in patches), descriptors[: len(patches)]
 
     def _patch(self, pyramid: list[Array], keypoint: Any, side: int) -> Array:
-        """Resample a neighbourhood, from the octave whose pixels are just smaller than the patch's."""
+        """Resample a neighbourhood, from the coarsest octave that has enough pixels."""
         zoom = 1.0
         if self.magnification is not None and keypoint.size > 0:
             zoom = self.magnification * keypoint.size / self.patch_size

@@ -10,7 +10,7 @@ from skl2emg.sampling import draw_seed, sample_axes
 from skl2emg.steps import ListStep
 
 
-class DescriptorPCA(ListStep, auto_wrap_output_keys=None):
+class DescriptorPCA(ListStep):
     """Project every cell of a `FeatureMap`, or every descriptor, on its principal components.
 
     Parameters

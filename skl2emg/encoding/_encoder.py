@@ -12,7 +12,7 @@ from skl2emg.sampling import draw_sample, draw_seed
 from skl2emg.steps import ListStep
 
 
-class Encoder(ListStep, auto_wrap_output_keys=None):
+class Encoder(ListStep):
     """The base of the encoders."""
 
     random_state: Any
@@ -59,7 +59,7 @@ class Encoder(ListStep, auto_wrap_output_keys=None):
             with single_threaded:
                 return self._learn(samples, seed, evaluator)
 
-        vars(self).update(evaluator.cached(learn, items, self._recipe(), seed))
+        self.__dict__.update(evaluator.cached(learn, items, self._recipe(), seed))
         return self
 
     def transform(self, X: Any) -> ItemList:

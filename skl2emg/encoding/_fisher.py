@@ -15,7 +15,7 @@ from skl2emg.steps import NONE, between, integer, one_of
 _SAMPLES_PER_COMPONENT = 1000
 
 
-class FisherVectorEncoder(Encoder, auto_wrap_output_keys=None):
+class FisherVectorEncoder(Encoder):
     """Code descriptors as improved Fisher vectors: from `Descriptors` to `Codes` items.
 
     The vocabulary is a diagonal Gaussian mixture, fitted after a PCA. With posteriors q and
@@ -30,9 +30,9 @@ class FisherVectorEncoder(Encoder, auto_wrap_output_keys=None):
     pca_components : int or None, default=80
         The dimensions to keep, or all if there are fewer. None skips the PCA.
     softness : float or "auto", default="auto"
-        The share of the data's variance that is added to every component's after EM. 0 is plain EM, which
-        suits scenes and objects. Uniform textures need more, or each image falls into a few
-        components. ``"auto"`` chooses by how much of the variance lies between training images.
+        The share of the data's variance that is added to every component's after EM. 0 suits
+        scenes and objects. Uniform textures need more, or each image falls into a few components.
+        ``"auto"`` goes from 0 to 0.8, by how much of the variance lies between training images.
     max_descriptors : int, optional
         The size of the sample to learn from. The default is 1,000 for each component.
     max_iter : int, default=50

@@ -62,8 +62,9 @@ class SpatialPyramidPooler(ArrayStep):
         for index, item in enumerate(codes):
             if not isinstance(item, Codes):
                 raise TypeError(
-                    f"SpatialPyramidPooler takes Codes, but item {index} is a {type(item).__name__}. "
-                    "Put a FisherVectorEncoder, VQEncoder or LLCEncoder before it."
+                    f"SpatialPyramidPooler takes Codes, but item {index} is a "
+                    f"{type(item).__name__}. Put a FisherVectorEncoder, VQEncoder or LLCEncoder "
+                    "before it."
                 )
         return codes, Pyramid(self.levels)
 

@@ -16,7 +16,7 @@ _SAMPLES_PER_WORD = 100
 _MAX_DEFAULT_SAMPLE = 500_000
 
 
-class _WordEncoder(Encoder, auto_wrap_output_keys=None):
+class _WordEncoder(Encoder):
     n_words: int
     max_descriptors: int | None
     max_iter: int
@@ -34,7 +34,7 @@ class _WordEncoder(Encoder, auto_wrap_output_keys=None):
         return {"words_": words}
 
 
-class VQEncoder(_WordEncoder, auto_wrap_output_keys=None):
+class VQEncoder(_WordEncoder):
     """Code each descriptor as its nearest word: from `Descriptors` to `Codes` items.
 
     Pooling sums the codes, and scales the whole vector to sum to 1. For the paper's chi-squared
@@ -96,7 +96,7 @@ class VQEncoder(_WordEncoder, auto_wrap_output_keys=None):
         return VQCoder(self.words_.copy())
 
 
-class LLCEncoder(_WordEncoder, auto_wrap_output_keys=None):
+class LLCEncoder(_WordEncoder):
     """Code each descriptor from its nearest words (LLC): from `Descriptors` to `Codes` items.
 
     With Z the neighbours minus the descriptor and ``C = Z Z^T``, the code solves

@@ -32,7 +32,7 @@ _TASKS_PER_WAVE_AND_WORKER = 64
 
 
 class _Job:
-    """One item on its way through a reduction. Threads share its reader; processes open their own."""
+    """One item being reduced. Threads share its reader, and processes open their own."""
 
     def __init__(self, item: Item, reduction: Reduction, device: str) -> None:
         self._arguments = self.item, self.reduction, self.device = item, reduction, device

@@ -37,8 +37,9 @@ class _SingleThreaded:
             if not self._depth:
                 self._allowed: int = self.allowed()
                 self._opencv, self._limits = cv2.getNumThreads(), _blas().limit(limits=1)
-                # Unlike 1, 0 never joins OpenCV's workers, which a forked process does not have.
-                cv2.setNumThreads(0)
+                # Setting 1 joins OpenCV's workers, and hangs in a forked process, which has none.
+                if self._opencv > 1:
+                    cv2.setNumThreads(0)
             self._depth += 1
 
     def __exit__(self, *_: object) -> None:
@@ -46,7 +47,8 @@ class _SingleThreaded:
             self._depth = max(self._depth - 1, 0)
             if not self._depth:
                 self._limits.restore_original_limits()
-                cv2.setNumThreads(self._opencv)
+                if self._opencv > 1:
+                    cv2.setNumThreads(self._opencv)
 
 
 single_threaded = _SingleThreaded()

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from skl2emg._jit import Array
-from skl2emg.geometry._embeddings import unit_determinant_log
-from skl2emg.geometry._group import Gaussians, check_gaussians, full_covariances
-from skl2emg.geometry._matrices import gram_log, lower_factor, vectorize
+from skl2emg.geometry._embeddings import traceless
+from skl2emg.geometry._gram_log import fast_gram_log
+from skl2emg.geometry._group import Gaussians, bordered, check_gaussians, full_covariances
+from skl2emg.geometry._matrices import lower_factor, vectorize
 from skl2emg.geometry._pairwise import euclidean, pack, pooled_mahalanobis
 
 DEFAULT_THETA = 0.4
@@ -45,7 +46,8 @@ class GroundDistance:
     Examples
     --------
     >>> from skl2emg.geometry import GroundDistance
-    >>> GroundDistance("product", 0.5).pairwise(([[0.0]], [[1.0]]), ([[3.0], [0.0]], [[1.0], [1.0]]))
+    >>> distance = GroundDistance("product", 0.5)
+    >>> distance.pairwise(([[0.0]], [[1.0]]), ([[3.0], [0.0]], [[1.0], [1.0]]))
     array([[1.5, 0. ]])
     """
 
@@ -92,15 +94,14 @@ class GroundDistance:
 
     def prepare(self, means: Array, covariances: Array) -> Prepared:
         """Reduce valid (K, n) Gaussians to what `costs` takes."""
-        n, full = means.shape[1], full_covariances(means, covariances)
-        if self.ground == "spd":
-            return Prepared(self.from_logs(unit_determinant_log(means, full)), means[:, :0], n)
-        logs = (
-            np.log(covariances)
-            if full is not covariances
-            else vectorize(gram_log(lower_factor(full)))
-        )
-        return Prepared(logs, pack(means, covariances), n)
+        n = means.shape[1]
+        if self.ground == "product" and covariances.ndim == 2:
+            return Prepared(np.log(covariances), pack(means, covariances), n)
+        factors = lower_factor(full_covariances(means, covariances))
+        if self.ground == "product":
+            return Prepared(vectorize(fast_gram_log(factors)), pack(means, covariances), n)
+        logs = traceless(fast_gram_log(bordered(factors, means, 0.0)))
+        return Prepared(self.from_logs(logs), means[:, :0], n)
 
     def terms(self, a: Prepared, b: Prepared) -> tuple[Array, Array]:
         """Return the Mahalanobis and the covariance term of d(theta), each as (len(a), len(b))."""

@@ -5,6 +5,7 @@ from scipy.special import exprel
 
 from skl2emg._device import device_of
 from skl2emg._jit import Array
+from skl2emg.geometry._gram_log import gram_log
 from skl2emg.geometry._group import (
     Gaussians,
     affine_exp,
@@ -17,7 +18,6 @@ from skl2emg.geometry._matrices import (
     diagonal_of,
     lower_factor,
     outer,
-    gram_log,
     side_of,
     spectral,
     triangular_log,
@@ -44,9 +44,8 @@ def embed_diagonal(means: Array, variances: Array, axis: int) -> Array:
     return xp.concatenate([logs, means * (logs + at_one) / (excess + at_one)], axis=axis)
 
 
-def unit_determinant_log(means: Array, covariances: Array) -> Array:
-    """Return log P for P = |Sigma|^(-1/(n+1)) [Sigma + mu mu^T, mu; mu^T, 1]."""
-    logs = gram_log(bordered(lower_factor(covariances), means, 0.0))
+def traceless(logs: Array) -> Array:
+    """Return the logarithms of the same matrices, scaled to a determinant of 1."""
     return logs - diagonal_of(logs).mean(axis=-1)[..., None, None] * np.eye(logs.shape[-1])
 
 
@@ -119,7 +118,7 @@ def embed(means: Array, covariances: Array, embedding: str = "auto") -> Array:
             scale = np.exp(-2 * np.log(diagonal_of(factors)).sum(-1, keepdims=True) / (n + 1))
             return scale * embed(means, covariances, "calvo")
         case "lovric-loge":
-            return vectorize(unit_determinant_log(means, covariances))
+            return vectorize(traceless(gram_log(bordered(factors, means, 0.0))))
     raise _unknown(embedding)
 
 

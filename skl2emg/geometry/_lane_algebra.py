@@ -20,21 +20,27 @@ A rule holds on a range of eigenvalues only. Outside it, both logarithms put NaN
 """
 
 import math
+from typing import Any
+
+import numpy as np
 
 from skl2emg._jit import Array, stage
 from skl2emg._simd import Column, Lanes
-
-N_POLES = 12
-"""A multiple of four, because the stages take four poles at a time."""
 
 # Keeps long products of ratios from becoming denormal, which some processors handle slowly.
 _TINY = 1e-20
 
 
 @stage
-def row(i: int) -> int:
+def row(i: Any) -> Any:
     """Return where row i of a packed lower triangle starts."""
     return (i * (i + 1)) >> 1
+
+
+@stage
+def n_poles(rule: Array) -> int:
+    """Return a rule's number of poles, which the stages take four at a time."""
+    return len(rule) // 2 - 1
 
 
 @stage
@@ -131,35 +137,36 @@ def _factor_poles(
     diagonal: Column, off: Column, n: int, rule: Array, pivots: Column, g: Column, ratios: Column
 ) -> None:
     """Find, for every pole, the diagonal g of -weight (T + shift I)^-1, and its rows' ratios."""
-    for q in range(N_POLES):
+    m = n_poles(rule)
+    for q in range(m):
         pivots[q] = 1.0 / (diagonal[0] + rule[q])
-        g[q] = pivots[q] * -rule[N_POLES + q]
+        g[q] = pivots[q] * -rule[m + q]
     for i in range(1, n):
         entry, link = diagonal[i], off[i]
-        for q in range(N_POLES):
+        for q in range(m):
             ratio = _TINY - link * pivots[q]
             inverse = 1.0 / (entry + rule[q] + link * ratio)
             pivots[q] = inverse
-            ratios[(i - 1) * N_POLES + q] = ratio
-            g[i * N_POLES + q] = inverse * -rule[N_POLES + q]
-    for k in range((n - 1) * N_POLES - 1, -1, -1):
-        g[k] += ratios[k] * g[k + N_POLES] * ratios[k]
+            ratios[(i - 1) * m + q] = ratio
+            g[i * m + q] = inverse * -rule[m + q]
+    for k in range((n - 1) * m - 1, -1, -1):
+        g[k] += ratios[k] * g[k + m] * ratios[k]
 
 
 @stage
-def _sum_poles(result: Column, n: int, offset: Lanes, g: Column, ratios: Column) -> None:
+def _sum_poles(result: Column, n: int, m: int, offset: Lanes, g: Column, ratios: Column) -> None:
     """Add the inverses up, four at a time to hide the latency of the products."""
     for i in range(n):
         target = result[row(i) :]
         for j in range(i):
             target[j] = 0.0
         target[i] = offset
-        for q in range(0, N_POLES, 4):
-            k = i * N_POLES + q
+        for q in range(0, m, 4):
+            k = i * m + q
             g0, g1, g2, g3 = g[k], g[k + 1], g[k + 2], g[k + 3]
             target[i] += (g0 + g1) + (g2 + g3)
             for j in range(i - 1, -1, -1):
-                k -= N_POLES
+                k -= m
                 g0, g1 = g0 * ratios[k] + _TINY, g1 * ratios[k + 1] - _TINY
                 g2, g3 = g2 * ratios[k + 2] + _TINY, g3 * ratios[k + 3] - _TINY
                 target[j] += (g0 + g1) + (g2 + g3)
@@ -182,15 +189,15 @@ def _reflect_back(result: Column, reflectors: Column, n: int, v: Column, p: Colu
 def symmetric_log(doubles: Column, singles: Column, n: int, rule: Array) -> None:
     """Put the logarithm of the matrix at the start of ``doubles`` at the start of ``singles``."""
     diagonal, off, p = doubles[row(n) :], doubles[row(n) + n :], doubles[row(n) + 2 * n :]
-    g, ratios = singles[row(n) :], singles[row(n) + n * N_POLES :]
+    g, ratios = singles[row(n) :], singles[row(n) + n * n_poles(rule) :]
     trace = doubles[0]
     for i in range(1, n):
         trace += doubles[row(i) + i]
     _tridiagonalise(doubles, n, trace, diagonal, off, p)
-    offset = rule[2 * N_POLES] + math.log(trace)
-    offset += _nan_below(diagonal, off, n, rule[2 * N_POLES + 1])
+    offset = rule[-2] + math.log(trace)
+    offset += _nan_below(diagonal, off, n, rule[-1])
     _factor_poles(diagonal, off, n, rule, p, g, ratios)
-    _sum_poles(singles, n, offset, g, ratios)
+    _sum_poles(singles, n, n_poles(rule), offset, g, ratios)
     _reflect_back(singles, doubles, n, g, ratios)
 
 
@@ -199,7 +206,7 @@ def _subtract_inverses(
     result: Column, matrix: Column, n: int, rule: Array, first: int, work: Column
 ) -> None:
     """Subtract weight (matrix + shift I)^-1 for four poles, column by column."""
-    inverses, x, w = work, work[4 * n :], N_POLES + first
+    inverses, x, w = work, work[4 * n :], n_poles(rule) + first
     w0, w1, w2, w3 = rule[w], rule[w + 1], rule[w + 2], rule[w + 3]
     for i in range(n):
         for q in range(4):
@@ -230,13 +237,19 @@ def triangular_log(matrix: Column, result: Column, n: int, rule: Array) -> None:
     lowest = matrix[0]
     for i in range(1, n):
         lowest = min(lowest, matrix[row(i) + i])
-    offset = rule[2 * N_POLES] + math.log(norm) + 0.0 * math.sqrt(lowest - rule[2 * N_POLES + 1])
+    offset = rule[-2] + math.log(norm) + 0.0 * math.sqrt(lowest - rule[-1])
     for i in range(n):
         result[row(i) + i] = offset
-    for first in range(0, N_POLES, 4):
+    for first in range(0, n_poles(rule), 4):
         _subtract_inverses(result, matrix, n, rule, first, matrix[row(n) :])
 
 
-def scratch_size(n: int) -> int:
+def packed_places(n: int) -> Array:
+    """Return where each entry of a symmetric n x n matrix is packed."""
+    i, j = np.indices((n, n))
+    return row(np.maximum(i, j)) + np.minimum(i, j)
+
+
+def scratch_size(n: int, rule: Array) -> int:
     """Return a size of scratch that is enough for either logarithm of an n x n matrix."""
-    return row(n) + 2 * N_POLES * (n + 1)
+    return row(n) + 2 * n_poles(rule) * (n + 1)

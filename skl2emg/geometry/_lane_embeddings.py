@@ -18,6 +18,7 @@ from skl2emg.geometry._embeddings import embed, embed_diagonal
 from skl2emg.geometry._group import Gaussians
 from skl2emg.geometry._lane_algebra import (
     cholesky,
+    packed_places,
     row,
     scratch_size,
     symmetric_log,
@@ -212,8 +213,7 @@ def unpack(packed: Array, n: int, diagonal: bool) -> Gaussians:
     means = packed[-n - 1 : -1].T
     if diagonal:
         return means, packed[:n].T
-    i, j = np.indices((n, n))
-    return means, packed.T[:, row(np.maximum(i, j)) + np.minimum(i, j)]
+    return means, packed.T[:, packed_places(n)]
 
 
 def embed_packed(
@@ -229,7 +229,7 @@ def embed_packed(
     rule = logarithm_rule(_TRIANGULAR_RANGE if embedding == "de" else _SYMMETRIC_RANGE)
     out = device.empty((len(entries) + 1, packed.shape[1]), np.float32)
     constants = map(xp.asarray, (rule, entries, weights))
-    sizes = (scratch_size(n + 1),) * 2
+    sizes = (scratch_size(n + 1, rule),) * 2
     device.launch(KERNELS[_FORMS[embedding]], count, sizes, packed, n, *constants, out)
     # The last row holds squared lengths, or NaN out of the rule's range. Those take the definition.
     longest = _MAX_TRIANGULAR_LENGTH if embedding == "de" else np.inf

@@ -9,8 +9,6 @@ from skl2emg._jit import Array
 # Eight Gauss-Legendre nodes give log(I + X) to rounding error while the norm of X is below this.
 _PADE_RADIUS = 0.25
 _PADE_NODES = 8
-# Up to this condition number, the logarithm of an eigenvalue is right to about 1e-11.
-_MAX_GRAM_CONDITION = 1e5
 
 
 def triangle(n: int) -> tuple[Array, Array, Array]:
@@ -69,15 +67,6 @@ def spectral(function: Callable[[Array], Array], matrices: Array) -> Array:
     """Apply a function to the eigenvalues of symmetric matrices."""
     values, vectors = np.linalg.eigh(matrices)
     return (vectors * function(values)[..., None, :]) @ vectors.mT
-
-
-def gram_log(matrices: Array) -> Array:
-    """Return log(A A^T). Where forming A A^T loses digits, A's singular values keep them."""
-    values, vectors = np.linalg.eigh(matrices @ matrices.mT)
-    if (hard := values[..., -1] > _MAX_GRAM_CONDITION * values[..., 0]).any():
-        vectors[hard], singular, _ = np.linalg.svd(matrices[hard])
-        values[hard] = singular**2
-    return (vectors * np.log(values)[..., None, :]) @ vectors.mT
 
 
 def lower_factor(covariances: Array) -> Array:

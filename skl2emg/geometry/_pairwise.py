@@ -81,7 +81,7 @@ def _mahalanobis_kernel(
 def pooled_mahalanobis(
     a: Array, b: Array, n: int, determinants: bool = False
 ) -> tuple[Array, Array]:
-    """Return u^T (Sigma_a + Sigma_b)^-1 u for packed Gaussians, and perhaps the log-determinants."""
+    """Return u^T (Sigma_a + Sigma_b)^-1 u for packed Gaussians, and perhaps log-determinants."""
     if len(b) < min(len(a), 64):  # The longer side fills the lanes better.
         squares, logs = pooled_mahalanobis(b, a, n, determinants)
         return squares.T, logs.T

@@ -10,11 +10,10 @@ from functools import cache
 import numpy as np
 
 from skl2emg._jit import Array
-from skl2emg.geometry._lane_algebra import N_POLES
 
 
 @cache
-def logarithm_rule(condition: float) -> Array:
+def logarithm_rule(condition: float, n_poles: int = 12) -> Array:
     """Fit the rule on [1 / condition, 1].
 
     Returns the shifts, the weights, the constant and 1 / condition in one array. The error is
@@ -29,7 +28,7 @@ def logarithm_rule(condition: float) -> Array:
         heights = np.linalg.lstsq(steps, t[:, 0], rcond=None)[0]
         return steps @ heights - t[:, 0], heights
 
-    centres = (np.arange(N_POLES // 2) + 0.5) * (half + 2) / (N_POLES / 2 - 0.5)
+    centres = (np.arange(n_poles // 2) + 0.5) * (half + 2) / (n_poles / 2 - 0.5)
     for _ in range(12):
         errors, heights = residuals(centres)
         moved = [residuals(centres + 1e-6 * unit)[0] for unit in np.eye(len(centres))]

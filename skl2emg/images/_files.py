@@ -13,8 +13,8 @@ from PIL import Image, UnidentifiedImageError
 
 from skl2emg._jit import Array
 
-SUFFIXES = (".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-SUFFIXES += (".pbm", ".pgm", ".ppm")
+SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff"}
+SUFFIXES |= {".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm"}
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

@@ -22,7 +22,7 @@ def full_scale(dtype: np.dtype) -> float:
 
 @dataclass(frozen=True)
 class Intensities:
-    """``(value / full_scale - offset) / scale``; or, if ``stated``, ``(value - offset) / scale``."""
+    """``(value / full_scale - offset) / scale``, without the full scale if ``stated``."""
 
     offset: float = 0.0
     scale: float = 1.0

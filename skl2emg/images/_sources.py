@@ -47,6 +47,7 @@ class Source:
 
     name: str
     header: Header
+    lossy = False
 
     def pixels(self) -> Array:
         """Return the (height, width, bands) values, perhaps as a masked array."""
@@ -127,6 +128,7 @@ class FileSource(Source):
         self.name, self._path = f"{name} ({os.fsdecode(path)})", os.path.abspath(os.fsdecode(path))
         if not os.path.isfile(self._path):
             raise FileNotFoundError(f"{self.name} does not exist, or is not a file.")
+        self.lossy = self._path.lower().endswith((".jpg", ".jpeg", ".webp"))
         self._fingerprint = _stamp(self._path)[:2]
         if "header" not in (facts := self._facts()):
             facts["header"] = read_file(self._path, self.name, decode=False)[0]
@@ -161,12 +163,12 @@ class _MaskedSource(Source):
 
     def load(self) -> Picture:
         mask = np.ma.getdata(self._mask.pixels())[..., :3].max(axis=2)
-        # A mask saved as JPEG has faint ripples around its edges, which are not part of it.
-        lossy = isinstance(self._mask, FileSource) and mask.max() == 255
-        return Picture(self._image.pixels(), mask > 32 if lossy else mask != 0)
+        # JPEG leaves faint ripples around a mask's edges, which are not part of it.
+        keep = mask > mask.max() / 2 if self._mask.lossy else mask != 0
+        return Picture(self._image.pixels(), keep)
 
     def key(self) -> str:
-        return self._image.key() + self._mask.key()
+        return f"{self._image.key()} {self._mask.key()} {self._mask.lossy}"
 
 
 def listed(X: Any, what: str = "image") -> list[Any]:

@@ -146,7 +146,7 @@ class LocalGaussians(_Located):
 
     @property
     def covariances(self) -> Array:
-        """The (N, n, n) float64 covariances, or their (N, n) diagonals, with ``reg_covar`` added."""
+        """The (N, n, n) float64 covariances or (N, n) diagonals, with ``reg_covar`` added."""
         return self._unpacked()[1]
 
 

@@ -135,8 +135,9 @@ class Reader:
     def restrict(self, window: Window) -> Window:
         """Return the window with only its valid cells picked."""
         valid = self.valid(window)
-        whole = valid is None or valid.all()
-        return window._replace(picks=None if whole else np.flatnonzero(valid))
+        return window._replace(
+            picks=None if valid is None or valid.all() else np.flatnonzero(valid)
+        )
 
     @once
     def counts(self) -> Array:

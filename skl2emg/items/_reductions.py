@@ -1,5 +1,6 @@
 """Ways to reduce an opened item to a value."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -104,7 +105,7 @@ class Pool(Reduction):
     def statistics(self, reader: Reader, values: Iterator[Any]) -> Array:
         """Merge the values of all windows into the statistics of each region."""
         merge = self.coder.merge
-        finest = self.coder.start(np.prod(self.pyramid.shape), np).astype(float)
+        finest = self.coder.start(math.prod(self.pyramid.shape), np).astype(float)
         for cells, statistics in values:
             for cell, some in zip(cells, statistics):
                 merge(finest[cell], some, out=finest[cell])

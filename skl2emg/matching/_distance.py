@@ -89,12 +89,12 @@ class MixtureStep(ArrayStep):
         shape, evaluator = (len(mixtures), len(self.mixtures_)), self._evaluator()
         remedy = "Use SREMDNystroem or ImageRetriever, or transform fewer images at a time."
         check_fits(16 * np.prod(shape, dtype=float), "A {:,} x {:,} matrix".format(*shape), remedy)
+        own = mixtures is self.mixtures_ or (
+            shape[0] == shape[1] and digest(mixtures) == digest(self.mixtures_)
+        )
         digests = [
-            digest(side)
-            for side in (mixtures, self.mixtures_)
-            if evaluator.memory or shape[0] == shape[1]
+            digest(side) for side in (mixtures, self.mixtures_) if evaluator.memory is not None
         ]
-        own = len(set(digests)) == 1
 
         def compute() -> Array:
             index, out = self._index.accepting(mixtures), np.empty(shape)

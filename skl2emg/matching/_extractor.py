@@ -22,7 +22,7 @@ from skl2emg.steps import NONE, POSITIVE, ListStep, integer, one_of
 _WIDE, _REDUCED = 40, 20
 _PCA_SAMPLE = 20_000
 # The default sample has this many descriptors for each parameter of the mixture.
-_SAMPLE_PER_PARAMETER, _MIN_SAMPLE = 6, 1000
+_SAMPLE_PER_PARAMETER, _MDL_SAMPLE_PER_PARAMETER, _MIN_SAMPLE = 24, 6, 1000
 _REG_SHARE, _REG_WITHOUT_PCA = 0.05, 1e-6
 _MAX_UNPROJECTED, _UNPROJECTED_AT_ONCE = 256, 512
 
@@ -46,7 +46,7 @@ class _Summarise(Sample):
         return fit_mixture(super().finish(reader, values), self.settings, rng)
 
 
-class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
+class MixtureExtractor(ListStep):
     """Fit a Gaussian mixture to each image's descriptors: from `Descriptors` to `Mixture` objects.
 
     This is the step that does the work of all those before it.
@@ -69,13 +69,14 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
     max_components : int, default=5
         Where ``"mdl"`` starts.
     max_descriptors : int, "auto" or None, default="auto"
-        How many of each image's descriptors to sample, or None for all. ``"auto"`` takes six for
-        each parameter, and at least 1,000. For ``"mdl"`` it counts one component's parameters,
-        because overlapping patches say much less than their number suggests.
+        How many of each image's descriptors to sample, or None for all. ``"auto"`` takes 24 for
+        each parameter of the mixture, and at least 1,000. For ``"mdl"`` it takes six for each
+        parameter of one component, because overlapping patches say less than their number suggests.
     max_iter : int, default=50
         The most EM steps.
-    tol : float, default=1e-3
-        EM stops when a step gains less than this, in nats per descriptor and dimension.
+    tol : float, default=1e-4
+        EM stops when a step gains less than this, in nats per descriptor and dimension. For
+        ``"mdl"`` it stops at ten times this.
     random_state : int, RandomState or None, default=0
         Gives one seed, which every image's sample and start use.
     n_jobs, memory, verbose, device
@@ -119,7 +120,7 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
         max_components: int = 5,
         max_descriptors: int | str | None = "auto",
         max_iter: int = 50,
-        tol: float = 1e-3,
+        tol: float = 1e-4,
         random_state: Any = 0,
         n_jobs: int | None = None,
         memory: Any = None,
@@ -186,7 +187,10 @@ class MixtureExtractor(ListStep, auto_wrap_output_keys=None):
             each = count_parameters(
                 self.n_descriptor_features_ if axes is None else axes.shape[1], diagonal
             )
-            size = max(_MIN_SAMPLE, _SAMPLE_PER_PARAMETER * each * (1 if mdl else n_components))
+            per_parameter = (
+                _MDL_SAMPLE_PER_PARAMETER if mdl else _SAMPLE_PER_PARAMETER * n_components
+            )
+            size = max(_MIN_SAMPLE, per_parameter * each)
         default_reg = _REG_WITHOUT_PCA if axes is None else _REG_SHARE * self.pca_scale**2
         settings = EMSettings(
             n_components, mdl, diagonal, self.reg_covar or default_reg, self.max_iter, self.tol

@@ -145,7 +145,8 @@ class SREMDKernel(_Exponential, MixtureStep):
     >>> from sklearn.svm import SVC
     >>> from skl2emg import Mixture, SREMDKernel
     >>> mixtures = [Mixture([1], [[mean]], [[1]]) for mean in (0, 1, 8, 9)]
-    >>> SVC(kernel=SREMDKernel(gamma=2.0)).fit(mixtures, list("aabb")).predict(mixtures[1:3]).tolist()
+    >>> model = SVC(kernel=SREMDKernel(gamma=2.0)).fit(mixtures, list("aabb"))
+    >>> model.predict(mixtures[1:3]).tolist()
     ['a', 'b']
     """
 

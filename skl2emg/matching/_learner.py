@@ -48,7 +48,7 @@ def _check_pairs(pairs: Any, similar: Any, n_mixtures: int) -> tuple[Array, Arra
     return pairs.astype(np.int64), similar > 0
 
 
-class SREMDMetricLearner(ListStep, auto_wrap_output_keys=None):
+class SREMDMetricLearner(ListStep):
     """Learn M or theta, so that SR-EMD is small within classes and large between them.
 
     The output mixtures carry the learned metric, and the `SREMDKernel` or `MixtureDistance` after

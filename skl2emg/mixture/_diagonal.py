@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 
 from skl2emg._device import CPU, device_of
-from skl2emg._jit import Array, jit
+from skl2emg._jit import Array, finite_stage, jit
+from skl2emg._simd import WIDTH, Lanes, block, column, lanes_at_least, lowest_bit
 from skl2emg.mixture._kmeans import Mapper, highest
 
 # Posteriors this far below the largest, in nats, are lost in float32 sums anyway.
@@ -23,6 +24,23 @@ _MAX_SPARSE_SHARE = 0.2
 _MIN_MASS = 1e-6
 
 
+@finite_stage
+def _list_at_least(values: Array, least: Lanes, out: Array) -> int:
+    """List the places of the values that reach a bound, 64 at a time, and return their number."""
+    count, n_whole, lanes = 0, len(values) - len(values) % 64, values.reshape(len(values), 1)
+    for first in range(0, n_whole, 64):
+        bits, some = np.uint64(0), column(lanes, block(first), 0)
+        for k in range(0, 64, WIDTH):
+            bits |= lanes_at_least(some[k], least) << np.uint64(k)
+        while bits:
+            out[np.uintp(count)] = first + lowest_bit(bits)
+            count, bits = count + 1, bits & (bits - np.uint64(1))
+    for k in range(n_whole, len(values)):
+        out[np.uintp(count)] = k
+        count += values[k] >= least
+    return count
+
+
 @jit
 def _add_sparse(
     design: Array, scores: Array, means: Array, cells: Array, out: Array, kept: Array
@@ -31,10 +49,7 @@ def _add_sparse(
     for i in range(len(design)):
         x, row = design[i], scores[i]
         top = highest(row)
-        count, least = 0, top - np.float32(_NEGLIGIBLE)
-        for k in range(len(row)):
-            kept[np.uintp(count)] = k
-            count += row[k] >= least
+        count = _list_at_least(row, top - np.float32(_NEGLIGIBLE), kept)
         total = np.float32(0)
         for k in kept[:count]:
             row[k] = math.exp(row[k] - top)
@@ -68,7 +83,8 @@ class DiagonalModel:
     def _score(self, points: Array) -> tuple[Array, Array]:
         xp, n = device_of(points).xp, points.shape[1]
         design = xp.empty((len(points), 2 * n + 1), np.float32)
-        design[:, :n], design[:, n:-1], design[:, -1] = points, points * points, 1
+        design[:, :n], design[:, -1] = points, 1
+        xp.multiply(points, points, out=design[:, n:-1])
         return design, design @ xp.asarray(self._scorers)
 
     def contributions(self, points: Array, cells: Array, coefficients: Array) -> Array:
@@ -132,9 +148,10 @@ def em_step(
     model: DiagonalModel, chunks: list[Array], floor: Array, mapper: Mapper = map
 ) -> tuple[DiagonalModel, float]:
     """Return the next model, with ``floor`` added to its variances, and this one's mean score."""
-    statistics, log_likelihood = map(sum, zip(*mapper(partial(_expect, model), chunks)))
+    parts, log_likelihoods = zip(*mapper(partial(_expect, model), chunks))
+    statistics: Array = sum(parts)
     mass, n = np.maximum(statistics[:, -1:], _MIN_MASS), model.means.shape[1]
     shifts = statistics[:, :n] / mass
     variances = np.maximum(statistics[:, n:-1] / mass - shifts**2, 0) + floor
     updated = DiagonalModel(mass[:, 0] / mass.sum(), model.means + shifts, variances)
-    return updated, log_likelihood / sum(map(len, chunks))
+    return updated, sum(log_likelihoods) / sum(map(len, chunks))

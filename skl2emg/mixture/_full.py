@@ -22,6 +22,12 @@ _ROUNDING_RIDGE = 1e-5
 # Fewer points than this say nothing about a component, and it is dropped.
 _MIN_MASS = 0.5
 _GROUP = 4 * WIDTH
+_N_TRIALS, _MIN_TRIAL_POINTS = 4, 1000
+# Fits that are only compared with each other stop at this many times the tolerance.
+_ROUGH = 10
+
+Parameters = tuple[Array, Array, Array]
+"""Weights, means and full covariances."""
 
 
 class EMSettings(NamedTuple):
@@ -78,7 +84,7 @@ def _squared_lengths(work: Column, whitener: Array, diagonal: bool) -> tuple[Arr
 def _score(
     points: Array,
     count: int,
-    mixture: tuple[Array, Array, Array],
+    mixture: Parameters,
     diagonal: bool,
     buffers: tuple[Array, Array, Array],
     out: Array,
@@ -130,7 +136,7 @@ class _Points:
         work = aligned((4 * n, WIDTH), np.float32)
         self._buffers = np.empty((n, n)), np.empty((n, n), np.float32), work
 
-    def log_densities(self, mixture: tuple[Array, Array, Array]) -> Array:
+    def log_densities(self, mixture: Parameters) -> Array:
         if self._columns is None:
             count, n = self.rows.shape
             self._columns = aligned((n, padded(count + _GROUP)), np.float32)
@@ -139,7 +145,7 @@ class _Points:
         _score(self._columns, len(self.rows), mixture, self.diagonal, self._buffers, out)
         return out[:, : len(self.rows)]
 
-    def expect(self, mixture: tuple[Array, Array, Array]) -> tuple[Array, float]:
+    def expect(self, mixture: Parameters) -> tuple[Array, float]:
         """Return the (n_components, n_points) posteriors, and the mean log-likelihood."""
         scores = self.log_densities(mixture)
         top = scores.max(axis=0)
@@ -147,7 +153,7 @@ class _Points:
         totals = posteriors.sum(axis=0)
         return posteriors / totals, (top + np.log(totals)).mean(dtype=np.float64)
 
-    def maximise(self, posteriors: Array, means: Array) -> tuple[Array, Array, Array]:
+    def maximise(self, posteriors: Array, means: Array) -> Parameters:
         """Return the weights, means and covariances, summed around the previous means."""
         means, n = means.astype(np.float32), means.shape[1]
         sums = np.empty((len(means), n + 1, n + 1))
@@ -166,9 +172,7 @@ class _Points:
         covariances += (_ROUNDING_RIDGE * moments[:, :n, :n] + self.reg_covar) * np.eye(n)
         return mass / mass.sum(), means[kept] + shifts, covariances
 
-    def converge(
-        self, mixture: tuple[Array, Array, Array], max_iter: int, tol: float
-    ) -> tuple[tuple[Array, Array, Array], float]:
+    def converge(self, mixture: Parameters, max_iter: int, tol: float) -> tuple[Parameters, float]:
         """Run EM until a step gains less than ``tol`` nats a point and dimension."""
         previous = -np.inf
         for _ in range(max_iter):
@@ -180,7 +184,7 @@ class _Points:
         return mixture, score
 
 
-def _merge_closest(mixture: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+def _merge_closest(mixture: Parameters) -> Parameters:
     """Replace the two components whose merger loses the least likelihood by their moments."""
     weights, means, covariances = mixture
     i, j = np.triu_indices(len(weights), 1)
@@ -201,23 +205,37 @@ def count_parameters(n: int, diagonal: bool) -> int:
     return 1 + n + (n if diagonal else n * (n + 1) // 2)
 
 
+def _from_kmeans(data: _Points, n_components: int, rng: np.random.Generator) -> Parameters:
+    centres, labels = kmeans(data.rows, n_components, rng, 8, 5e-3)
+    return data.maximise(np.eye(n_components, dtype=np.float32)[:, labels].copy(), centres)
+
+
+def _start(data: _Points, settings: EMSettings, rng: np.random.Generator) -> Parameters:
+    """Start from k-means or, where points abound, from the best of a few fits to some of them."""
+    (count, n), n_components = data.rows.shape, min(settings.n_components, len(data.rows))
+    size = max(_MIN_TRIAL_POINTS, 3 * n_components * count_parameters(n, settings.diagonal))
+    if count < 4 * size or settings.mdl:
+        return _from_kmeans(data, n_components, rng)
+    some = _Points(data.rows[rng.choice(count, size, replace=False)], data.diagonal, data.reg_covar)
+    starts = (_from_kmeans(some, n_components, rng) for _ in range(_N_TRIALS))
+    trials = (some.converge(start, settings.max_iter, _ROUGH * settings.tol) for start in starts)
+    weights, means, covariances = max(trials, key=lambda trial: trial[1])[0]
+    return weights, means + some.origin, covariances
+
+
 def fit_mixture(points: Array, settings: EMSettings, rng: np.random.Generator) -> Mixture:
     """Fit (N, n) points. With ``mdl``, merge down to one component and keep the best size."""
-    data, n_components = (
-        _Points(points, settings.diagonal, settings.reg_covar),
-        min(settings.n_components, len(points)),
-    )
-    if n_components == 1:
-        best = data.maximise(np.ones((1, len(points)), np.float32), np.zeros((1, points.shape[1])))
+    data, (count, n) = _Points(points, settings.diagonal, settings.reg_covar), points.shape
+    if settings.n_components == 1:
+        best = data.maximise(np.ones((1, count), np.float32), np.zeros((1, n)))
     else:
-        centres, labels = kmeans(data.rows, n_components, rng, 8, 5e-3)
-        start = data.maximise(np.eye(n_components, dtype=np.float32)[:, labels].copy(), centres)
-        fits = [data.converge(start, settings.max_iter, settings.tol)]
+        limits = settings.max_iter, settings.tol * (_ROUGH if settings.mdl else 1)
+        fits = [data.converge(_start(data, settings, rng), *limits)]
         while settings.mdl and len(fits[-1][0][0]) > 1:
-            fits.append(data.converge(_merge_closest(fits[-1][0]), settings.max_iter, settings.tol))
+            fits.append(data.converge(_merge_closest(fits[-1][0]), *limits))
         # Rissanen's description length, less what is the same for every size.
-        price = count_parameters(points.shape[1], settings.diagonal) * math.log(points.size) / 2
-        best = min(fits, key=lambda fit: len(fit[0][0]) * price - fit[1] * len(points))[0]
+        price = count_parameters(n, settings.diagonal) * math.log(count * n) / 2
+        best = min(fits, key=lambda fit: len(fit[0][0]) * price - fit[1] * count)[0]
     weights, means, covariances = best
     covariances = covariances.diagonal(axis1=1, axis2=2) if settings.diagonal else covariances
     return Mixture(weights, means + data.origin, covariances)

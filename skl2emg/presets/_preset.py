@@ -83,7 +83,7 @@ class Preset(ScoreClassifier):
         check_consistent_length(images, y)
         fitted = type(self)(**self.get_params())  # An error or Ctrl-C leaves this one as it was.
         fitted._fit(images, fitted._encode(y), Recipes(self, images))
-        vars(self).update(vars(fitted))
+        self.__dict__.update(vars(fitted))
         return self
 
     def _fit(self, images: list[Any], labels: Array, recipes: Recipes) -> None:
@@ -96,7 +96,8 @@ class Preset(ScoreClassifier):
 
         The first blend is the default. Another must beat it by more than one image's worth.
         """
-        best, choices = -np.inf, []
+        choices: list[Blend] = []
+        best = -np.inf
         for name, blend in list(blends.items())[: 1 if np.bincount(labels).max() == 1 else None]:
             total = sum(weight for part, weight in blend.items() if part in kernels)
             weights = {part: weight / total for part, weight in blend.items() if part in kernels}

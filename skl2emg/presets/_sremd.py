@@ -36,14 +36,19 @@ def _pipelines(recipes: Recipes, scales: tuple[float, ...]) -> dict[str, Pipelin
         "sift": recipes.sift(8, 2, **bank),
     }
     kinds |= {"spectral": recipes.spectral(8, 2, **bank)} if recipes.n_bands > 1 else {}
-    one = {"pca_components": 40, "pca_scale": 0.35, "reg_covar": 0.015, "max_descriptors": 4000}
+    one: dict[str, Any] = {
+        "pca_components": 40,
+        "pca_scale": 0.35,
+        "reg_covar": 0.015,
+        "max_descriptors": 4000,
+    }
     extractors = {name: [*steps, MixtureExtractor(1, **one)] for name, steps in kinds.items()}
     edges = recipes.l2emg(
         ["intensity", "location", "orientations"], 12, 4, scales=(1, 0.5), min_side=16
     )
     extractors[_REGIONS] = [
         *edges,
-        MixtureExtractor(4, pca_components=24, pca_scale=1.0, max_descriptors=3000),
+        MixtureExtractor(4, pca_components=24, pca_scale=1.0, max_descriptors=3000, tol=1e-3),
     ]
     return {
         name: recipes.pipeline(*steps, SREMDKernel(1.0, psd=False))

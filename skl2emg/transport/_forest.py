@@ -4,6 +4,8 @@ Each node records the edge to its parent. ``order`` lists the trees in preorder,
 the run of ``size`` nodes from its top's ``place``, and moving it is a shift of that array.
 """
 
+from typing import Any
+
 import numpy as np
 
 from skl2emg._jit import Array, finite_stage
@@ -22,7 +24,10 @@ NODE = np.dtype(
     ],
     align=True,
 )
-NO_PARENT = np.uint32(2**32 - 1)
+NO_PARENT: Any = np.uint32(2**32 - 1)
+as_node: Any = np.uint32
+"""Nodes are unsigned, which spares every access a check for a negative index."""
+signed: Any = np.intp
 
 
 @finite_stage
@@ -65,8 +70,8 @@ def _move(nodes: Array, order: Array, run: Array, start: int, size: int, before:
 @finite_stage
 def cut(nodes: Array, order: Array, run: Array, top: int, root: int) -> None:
     """Make ``top`` the root of a tree of its own, placed after the tree that it leaves."""
-    start, size = np.intp(nodes[top].place), np.intp(nodes[top].size)
-    end = np.intp(nodes[root].place) + np.intp(nodes[root].size)
+    start, size = signed(nodes[top].place), signed(nodes[top].size)
+    end = signed(nodes[root].place) + signed(nodes[root].size)
     add_size(nodes, nodes[top].parent, NO_PARENT, -size)
     nodes[top].parent, nodes[top].flow = NO_PARENT, 0.0
     for k in range(size):
@@ -89,16 +94,16 @@ def rehang(
     of both ends. Returns the subtree's new place and its size.
     """
     node, parent, flow, cost = edge
-    start, size = np.intp(nodes[top].place), np.intp(nodes[top].size)
+    start, size = signed(nodes[top].place), signed(nodes[top].size)
     add_size(nodes, nodes[top].parent, apex, -size)
     add_size(nodes, parent, apex, size)
-    before = np.intp(nodes[parent].place) + 1
+    before = signed(nodes[parent].place) + 1
     # Walk up to the top, reversing each edge. The new preorder lists each node of that path with
     # what hung from it, less the run that has just been listed.
-    count, done_from, done_to = 0, np.intp(nodes[node].place), np.intp(nodes[node].place)
+    count, done_from, done_to = 0, signed(nodes[node].place), signed(nodes[node].place)
     while True:
         record = nodes[node]
-        first, last = np.intp(record.place), np.intp(record.place) + np.intp(record.size)
+        first, last = signed(record.place), signed(record.place) + signed(record.size)
         record.size = size - count
         for k in range(first, done_from):
             run[np.uintp(count + k - first)] = order[np.uintp(k)]

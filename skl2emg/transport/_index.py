@@ -33,7 +33,7 @@ def digest(mixtures: list[Mixture]) -> str:
     for mixture in mixtures:
         total.update(repr(mixture.covariances.shape).encode())
         for array in (mixture.weights, mixture.means, mixture.covariances):
-            total.update(np.ascontiguousarray(array))
+            total.update(np.ascontiguousarray(array).data)
     return total.hexdigest()
 
 

@@ -70,7 +70,7 @@ class PairObjective:
         self._floor, self._is_matrix = _FLOOR * index.scale, ground.ground == "spd"
         # Each kind of pair counts for half, however many there are.
         self._shares = 0.5 / np.where(self.similar, similar.sum(), (~similar).sum())
-        self._logs = unvectorize(index.side.components.points) if self._is_matrix else None
+        self._logs: Array = unvectorize(index.side.components.points) if self._is_matrix else None
         self.start = (
             np.zeros(index.side.components.points.shape[1])
             if self._is_matrix

@@ -138,7 +138,7 @@ class MatchKL(_Divergence):
 
 @dataclass(frozen=True)
 class GQFD(Measure):
-    """sqrt(w^T S w) for w = (a, -b), where S is the expected exp(-gamma |x - y|^2) of two components."""
+    """sqrt(w^T S w) for w = (a, -b), with S_ij the expectation of exp(-gamma |x_i - x_j|^2)."""
 
     gamma: float
 

@@ -17,7 +17,7 @@ that constant, and the flows then follow leaf by leaf.
 import numpy as np
 
 from skl2emg._jit import Array, finite_stage, jit, loop_stage
-from skl2emg.transport._forest import NO_PARENT, NODE, cut, rehang, root_of
+from skl2emg.transport._forest import NO_PARENT, NODE, as_node, cut, rehang, root_of
 
 # A tolerance of zero, or one relative to the costs, cycles on ties.
 _SETTLED_TOLERANCE = 1e-15
@@ -25,7 +25,7 @@ _PIVOT_TOLERANCE = 1e-14
 # Pivots allowed for each node. Eight have always been enough.
 _PIVOT_LIMIT = 100
 # Beyond this mean c, in mean weights, so little mass moves that the EMD is no guide.
-_MAX_COST_TO_PIVOT = 1.0
+_MAX_COST_TO_PIVOT = 0.35
 _ROWS_PER_SEARCH = 4
 _HUGE = 1e300
 
@@ -63,12 +63,12 @@ def _column_of(costs: Array, offsets: Array, low: float) -> int:
 def _start(
     c: Array, nodes: Array, order: Array, spent: Array, potentials: Array, bias: Array
 ) -> None:
-    """Send each row to its cheapest columns. Each step exhausts one node, which hangs on the other."""
+    """Send each row to its cheapest columns. Each step exhausts a node, to hang on the other."""
     n, m = c.shape
     i, n_open = 0, m
     for step in range(n + m - 1):
         j = _column_of(c[i], bias, _cheapest(c[i], bias))
-        child, parent = np.uint32(i), np.uint32(n + j)
+        child, parent = as_node(i), as_node(n + j)
         if i == n - 1 or (nodes[child].excess > nodes[parent].excess and n_open > 1):
             child, parent, bias[j], n_open = parent, child, _HUGE, n_open - 1
         record = nodes[child]
@@ -93,7 +93,7 @@ def _start(
 
 @finite_stage
 def _find_violation(c: Array, potentials: Array, tolerance: float, i: int) -> tuple[int, int, int]:
-    """Return the worst edge in the next few rows after i (row -1 if none), and the last row seen."""
+    """Return the worst edge in a few rows after i (row -1 if none), and the last row seen."""
     n, columns = len(c), potentials[len(c) :]
     worst, row, low = tolerance, -1, 0.0
     for seen in range(n):
@@ -189,7 +189,7 @@ def _settle(nodes: Array, indices: Array, potentials: Array, root: int) -> None:
 def _load(
     a: Array, b: Array, costs: Array, lam: float, nodes: Array, c: Array, bias: Array
 ) -> tuple[float, float]:
-    """Set the problem up. Returns the largest weight, and the mean c in units of the mean weight."""
+    """Set the problem up. Returns the largest weight, and the mean c over the mean weight."""
     n, m = c.shape
     largest, mass, total = 0.0, 0.0, 0.0
     for node in range(n + m):
@@ -238,7 +238,7 @@ def solve(a: Array, b: Array, costs: Array, lam: float, work: Work) -> float:
             for node in range(n + m):
                 total += 0.5 * potentials[node] ** 2 + nodes[node].flow * nodes[node].cost
             return total / lam
-        node, place, size = _enter(nodes, order, run, np.uint32(i), np.uint32(n + j), c[i, j])
+        node, place, size = _enter(nodes, order, run, as_node(i), as_node(n + j), c[i, j])
         record = nodes[node]
         if settling:
             root = root_of(nodes, node)
