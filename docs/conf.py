@@ -23,3 +23,12 @@ sphinx_gallery_conf = {
     "download_all_examples": False,
     "capture_repr": (),
 }
+
+
+def _skip_inherited(app, what, name, member, skip, options):
+    """scikit-learn documents its own methods."""
+    return skip or (getattr(member, "__module__", None) or "").startswith(("sklearn", "builtins"))
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", _skip_inherited)

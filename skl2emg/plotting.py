@@ -57,11 +57,12 @@ def _stretched(values: Array, axis: Any = None) -> Array:
     return np.clip((values - low) / np.where(high > low, high - low, 1), 0, 1)
 
 
-def _show(ax: Any, image: Any) -> None:
-    """Draw an image, or the one that an item was made from."""
+def _show(ax: Any, image: Any, colour: bool = False) -> None:
+    """Draw an image, or the one that an item was made from. Under an overlay it is grey."""
     source = image.chain()[0] if hasattr(image, "chain") else as_sources({0: image})[0]
     pixels = source.load().pixels.astype(float)
-    shown = _stretched(pixels[..., :3] if pixels.shape[2] in (3, 4) else pixels.mean(axis=2))
+    colour = colour and pixels.shape[2] in (3, 4)
+    shown = _stretched(pixels[..., :3] if colour else pixels.mean(axis=2))
     ax.imshow(shown, cmap="gray", vmin=0, vmax=1)
 
 
@@ -202,7 +203,7 @@ def plot_neighbors(
     axes = _panels(axes, n_neighbors + 1, n_neighbors + 1)
     titles = ["query", *(f"{distance:.3g}" for distance in distances)]
     for ax, image, title in zip(axes, [query, *(images[k] for k in indices)], titles):
-        _show(ax, image)
+        _show(ax, image, colour=True)
         ax.set_title(title)
     return axes
 

@@ -85,9 +85,12 @@ def test_softness_follows_how_uniform_the_images_are(rng):
     centres = rng.normal(0, 5, (8, 1, 4))
     uniform = centres + rng.normal(size=(8, 200, 4))
     varied = rng.permutation(uniform.reshape(-1, 4)).reshape(8, 200, 4)
-    assert s.FisherVectorEncoder(8).fit(list(varied)).softness_ == 0
+    assert not s.FisherVectorEncoder(8).fit(list(varied)).softness_.any()
+    one_axis = varied + np.arange(8)[:, None, None] * [1, 0, 0, 0]
+    one_axis[..., 0] -= varied[..., 0]
+    assert list(s.FisherVectorEncoder(8, None).fit(list(one_axis)).softness_) == [0.8, 0, 0, 0]
     soft, sharp = (s.FisherVectorEncoder(8, softness=x).fit(list(uniform)) for x in ("auto", 0))
-    assert soft.softness_ > 0
+    assert soft.softness_.min() > 0
     assert (soft.variances_.mean(axis=0) > sharp.variances_.mean(axis=0)).all()
 
 

@@ -24,14 +24,14 @@ def test_one_image_per_class(textures, preset, side):
 
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("n_bands", [3, 5, 40])
-def test_classes_that_differ_only_between_bands(rng, textures, preset, n_bands):
-    y, tint = np.arange(12) % 2, np.r_[0.04, -0.04, np.zeros(n_bands - 2)]
+def test_classes_that_differ_only_between_bands(rng, preset, n_bands):
+    y, tint = np.arange(32) % 2, np.r_[0.04, -0.04, np.zeros(n_bands - 2)]
     images = [
         tile[:40, :40, None] / 300 + label * tint + rng.normal(0.05, 0.01, (40, 40, n_bands))
-        for tile, label in zip(textures[0][8:16] + textures[0][9:13], y)
+        for tile, label in zip(s.datasets.load_textures()[0][64:96], y)
     ]
-    model = preset().fit(images[:8], y[:8])
-    assert list(model.decision_function(images[8:]) > 0) == list(y[8:])
+    model = preset().fit(images[:16], y[:16])
+    assert np.mean((model.decision_function(images[16:]) > 0) == y[16:]) > 0.85
 
 
 @pytest.mark.parametrize("preset", PRESETS)

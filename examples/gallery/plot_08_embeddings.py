@@ -29,5 +29,5 @@ _, ax = plt.subplots(layout="constrained")
 ax.bar_label(
     ax.barh(*zip(*sorted(scores.items(), key=lambda pair: pair[1]))), fmt="%.2f", padding=2
 )
-ax.set(xlabel="accuracy", xlim=(0, 1))
+ax.set(xlabel="accuracy", xlim=(0, 1.05))
 plt.show()

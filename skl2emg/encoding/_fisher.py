@@ -54,8 +54,8 @@ class FisherVectorEncoder(Encoder):
         The PCA maps x to ``pca_axes_ @ (x - pca_mean_)``.
     pca_axes_ : array of shape (n, D) or None
         Orthonormal axes.
-    softness_ : float
-        The softness that was used.
+    softness_ : array of shape (n,)
+        The softness that was used along each axis.
 
     Examples
     --------

@@ -30,9 +30,11 @@ class SpatialPyramidPooler(ArrayStep):
 
     Examples
     --------
-    >>>     >>> from skl2emg import SpatialPyramidPooler, VQEncoder
+    >>> import numpy as np
+    >>> from skl2emg import SpatialPyramidPooler, VQEncoder
     >>> maps = list(np.random.default_rng(0).random((3, 12, 12, 5)))
-    >>> SpatialPyramidPooler([1, (3, 1)]).fit_transform(VQEncoder(8).fit_transform(maps)).shape
+    >>> codes = VQEncoder(8).fit_transform(maps)
+    >>> SpatialPyramidPooler([1, (3, 1)]).fit_transform(codes).shape
     (3, 32)
     """
 

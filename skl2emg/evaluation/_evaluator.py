@@ -66,6 +66,9 @@ def _run(function: Callable[[Any], Any], argument: Any) -> Any:
 
 
 def _on_threads(task: Callable[[Any], Any], arguments: Iterable[Any], n_jobs: int) -> Iterator[Any]:
+    if n_jobs <= 1:
+        yield from map(task, arguments)
+        return
     # joblib's own threads are polled every 10 ms, which is much of the time that an image takes.
     pool, pending = ThreadPoolExecutor(n_jobs), deque[Future[Any]]()
     try:
@@ -84,7 +87,7 @@ def _on_backend(task: Callable[[Any], Any], arguments: Iterable[Any], n_jobs: in
     arguments = iter(arguments)
     with joblib.Parallel(n_jobs, prefer="threads") as parallel:
         while wave := list(islice(arguments, _TASKS_PER_WAVE_AND_WORKER * n_jobs)):
-            yield from parallel(joblib.delayed(task)(argument) for argument in wave)
+            yield from parallel(joblib.delayed(_run)(task, argument) for argument in wave)
 
 
 @dataclass(frozen=True)
@@ -108,12 +111,9 @@ class Evaluator:
         return (ThreadingBackend() if local else backend).effective_n_jobs(n_jobs), local
 
     def _stream(self, function: Callable[[Any], Any], arguments: Iterable[Any]) -> Generator:
-        (n_jobs, local), task = self._workers(), partial(_run, function)
+        n_jobs, local = self._workers()
         with single_threaded:
-            if local and n_jobs == 1:
-                yield from map(function, arguments)
-            else:
-                yield from (_on_threads if local else _on_backend)(task, arguments, n_jobs)
+            yield from (_on_threads if local else _on_backend)(function, arguments, n_jobs)
 
     def _progress(self, total: int, unit: str) -> Any:
         return tqdm(total=total, desc=self.label, unit=unit, leave=False, disable=not self.verbose)
@@ -123,9 +123,7 @@ class Evaluator:
         arguments = list(arguments)
         n_jobs = min(self._workers()[0], joblib.cpu_count(), len(arguments))
         with single_threaded:
-            return list(
-                _on_threads(function, arguments, n_jobs) if n_jobs > 1 else map(function, arguments)
-            )
+            return list(_on_threads(function, arguments, n_jobs))
 
     def each(
         self, tasks: Iterable[Callable[[], Any]], total: int, use: Callable[[Any], None]

@@ -15,6 +15,12 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _let_go() -> None:
+    """Let other threads set limits. threadpoolctl reserves that until a ``with`` block ends."""
+    with _blas().limit(limits=None):
+        pass
+
+
 class _SingleThreaded:
     """A context that any number of threads may be in. The last to leave restores the settings."""
 
@@ -37,6 +43,7 @@ class _SingleThreaded:
             if not self._depth:
                 self._allowed: int = self.allowed()
                 self._opencv, self._limits = cv2.getNumThreads(), _blas().limit(limits=1)
+                _let_go()
                 # Setting 1 joins OpenCV's workers, and hangs in a forked process, which has none.
                 if self._opencv > 1:
                     cv2.setNumThreads(0)
@@ -47,6 +54,7 @@ class _SingleThreaded:
             self._depth = max(self._depth - 1, 0)
             if not self._depth:
                 self._limits.restore_original_limits()
+                _let_go()
                 if self._opencv > 1:
                     cv2.setNumThreads(self._opencv)
 

@@ -19,7 +19,7 @@ def _to_distances(products: Array, a: Array, b: Array, norms_a: Array, norms_b: 
         out, n_cancelled = products[i], 0
         for j in range(len(b)):
             total = norms_a[i] + norms_b[j]
-            squared = total - 2 * out[j]
+            squared = total - out[j]
             n_cancelled += squared < _CANCELLED * total
             out[j] = math.sqrt(squared) if squared >= _CANCELLED * total else -1.0
         for j in range(len(b) if n_cancelled else 0):
@@ -32,7 +32,8 @@ def _to_distances(products: Array, a: Array, b: Array, norms_a: Array, norms_b: 
 
 def euclidean(a: Array, b: Array) -> Array:
     """Return distances between centred rows: by one product, and near zero by subtraction."""
-    distances = a @ b.T
+    # With one array on both sides NumPy would take another routine, which rounds differently.
+    distances = (2 * a) @ b.T
     _to_distances(distances, a, b, np.vecdot(a, a), np.vecdot(b, b))
     return distances
 

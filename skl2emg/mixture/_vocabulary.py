@@ -13,14 +13,20 @@ _MIN_VARIANCE_SHARE = 1e-4
 # In photographs of scenes under a third of the variance lies between images, and in swatches of
 # texture most of it. Softness rises from none to its most between these shares.
 _UNIFORM_SHARES, _MAX_SOFTNESS = (0.35, 0.65), 0.8
+# One axis alone is widened only if it all but separates the images.
+_AXIS_SHARES = (0.7, 0.9)
 
 
-def between_share(points: Array, sizes: Sequence[int]) -> float:
-    """Return the share of centred points' variance that lies between their images."""
-    counts = np.array(sizes)[:, None]
+def _needed_softness(points: Array, sizes: Sequence[int], variances: Array) -> Array:
+    """Return a softness for each axis, from the share of its variance that lies between images.
+
+    A Fisher vector has no term for how much each component is used. So where components tell
+    images apart by themselves, that knowledge is lost, unless they are wide enough to overlap.
+    """
     sums = np.add.reduceat(points, np.r_[0, np.cumsum(sizes)[:-1]], dtype=np.float64)
-    total = np.einsum("ij,ij->", points, points, dtype=np.float64)
-    return float((sums**2 / counts).sum() / total) if total else 0.0
+    between = (sums**2 / np.array(sizes)[:, None]).sum(axis=0) / len(points)
+    overall = np.interp(between.sum() / variances.sum(), _UNIFORM_SHARES, [0, _MAX_SOFTNESS])
+    return np.maximum(overall, np.interp(between / variances, _AXIS_SHARES, [0, _MAX_SOFTNESS]))
 
 
 def fit_vocabulary(
@@ -34,7 +40,7 @@ def fit_vocabulary(
     rng: np.random.Generator,
     mapper: Mapper = map,
     upload: Callable[[Array], Array] = np.asarray,
-) -> tuple[DiagonalModel, float]:
+) -> tuple[DiagonalModel, Array]:
     """Fit centred float32 points, of which each image gave ``sizes``. Also return the softness."""
     variances = np.einsum("ij,ij->j", points, points, dtype=np.float64) / len(points)
     floor = _MIN_VARIANCE_SHARE * (variances.max() or 1.0)
@@ -52,11 +58,7 @@ def fit_vocabulary(
         if abs(score - previous) < tol * points.shape[1]:
             break
         previous = score
-    if softness is None:
-        softness = float(
-            np.interp(between_share(points, sizes), _UNIFORM_SHARES, [0, _MAX_SOFTNESS])
-        )
+    needed = _needed_softness(points, sizes, variances + floor) if softness is None else softness
+    widths = needed * np.ones(len(variances))
     # Widening comes last: during EM, it would let a few components swallow the rest.
-    return DiagonalModel(
-        model.weights, model.means, model.variances + softness * variances
-    ), softness
+    return DiagonalModel(model.weights, model.means, model.variances + widths * variances), widths
