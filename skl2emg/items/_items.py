@@ -16,6 +16,9 @@ from skl2emg.items._maps import ArrayReader
 from skl2emg.items._reader import Reader
 from skl2emg.items._reductions import Collect, Pool, Reduction
 
+# Asking the system costs as much as describing a small image.
+_ALWAYS_FITS = 2**26
+
 
 class Runner(Protocol):
     """What items need of the evaluator, which their step hands to them."""
@@ -25,8 +28,7 @@ class Runner(Protocol):
 
 def check_fits(n_bytes: float, what: str, remedy: str) -> None:
     """Refuse, before any work is done, a result that is larger than the free memory."""
-    available = psutil.virtual_memory().available
-    if n_bytes > available:
+    if n_bytes > _ALWAYS_FITS and n_bytes > (available := psutil.virtual_memory().available):
         raise MemoryError(
             f"{what} would take {n_bytes / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB is "
             f"available. {remedy}"
