@@ -85,8 +85,9 @@ def test_descriptors_are_right_outside_the_fast_range(photograph, embedding, gai
     )
     means, covariances, _ = map(np.array, zip(*oracles.patch_gaussians(features, 16, 4, reg_covar)))
     found = embedded(features, embedding, step=4, reg_covar=reg_covar)
-    # At a gain of 255, float64 holds the smallest variances of the oracle itself to only 1e-5.
-    assert_allclose(found, embed(means, covariances, embedding), atol=1e-3, rtol=3e-5)
+    # At a gain of 255, DE-LogE has entries of 1,000, which the oracle itself holds only to 1e-5.
+    atol = 0.03 if (embedding, gain) == ("de", 255) else 1e-3
+    assert_allclose(found, embed(means, covariances, embedding), atol=atol)
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 30])

@@ -127,7 +127,7 @@ def test_tiffs_as_microscopes_and_scanners_save_them(rng, tmp_path, photograph):
     tifffile.imwrite(path, 255 - photograph, photometric="miniswhite")
     assert_array_equal(pixels(path)[..., 0], photograph)
     Image.fromarray(photograph > 99).save(path, compression="group4")
-    assert_array_equal(pixels(path)[..., 0], photograph > 99)
+    assert_array_equal(pixels(path)[..., 0], 255 * (photograph > 99))
     with tifffile.TiffWriter(path) as tiff:
         tiff.write(photograph, metadata=None)
         tiff.write(photograph[::7, ::7], subfiletype=1, metadata=None)

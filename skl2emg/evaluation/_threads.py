@@ -35,7 +35,9 @@ class _SingleThreaded:
         with self._lock:
             if self._depth:
                 return self._allowed
-            counts = [library["num_threads"] for library in _blas().info()]
+            # OpenCV 4 brings a BLAS that was built without threads, and says nothing of the user.
+            threaded = [one for one in _blas().info() if one.get("threading_layer") != "disabled"]
+            counts = [library["num_threads"] for library in threaded]
             return min(counts) if counts else joblib.cpu_count()
 
     def __enter__(self) -> None:

@@ -126,19 +126,19 @@ def _tiff_series(tiff: tifffile.TiffFile) -> tuple[Any, int]:
 
 
 def _needs_rendering(page: Any) -> bool:
-    """Tell whether the stored samples are not what is seen: palettes, inks, 8-bit alpha."""
+    """Tell whether the stored samples are not what is seen: palettes, inks, fax, 8-bit alpha."""
     kind = page.photometric.name
     if kind == "YCBCR":
         return "JPEG" not in page.compression.name
     has_alpha = page.bitspersample == 8 and tuple(page.extrasamples) in [(1,), (2,)]
-    return has_alpha or kind not in ("MINISBLACK", "MINISWHITE", "RGB")
+    return has_alpha or page.bitspersample == 1 or kind not in ("MINISBLACK", "MINISWHITE", "RGB")
 
 
 def _read_tiff(series: Any) -> Array:
     page, pixels = series.keyframe, series.asarray()
     pixels = np.moveaxis(pixels, [series.axes.index(axis) for axis in "YX"], [0, 1])
     pixels = pixels.reshape(*pixels.shape[:2], -1)
-    if page.photometric.name == "MINISWHITE" and pixels.dtype.kind in "bu":
+    if page.photometric.name == "MINISWHITE" and pixels.dtype.kind == "u":
         pixels = pixels ^ pixels.dtype.type(2**page.bitspersample - 1)
     if page.bitspersample in (2, 4):
         pixels = pixels * np.uint8(255 // (2**page.bitspersample - 1))
