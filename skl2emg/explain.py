@@ -16,6 +16,7 @@ from skl2emg.coding import Pyramid
 from skl2emg.encoding import FisherVectorEncoder, SpatialPyramidPooler
 from skl2emg.items import Codes, Pool
 from skl2emg.items._reductions import labelled
+from skl2emg.presets import L2EMGClassifier
 
 
 def _coefficients(pool: Pool, statistics: Array, weights: Array) -> Array:
@@ -60,6 +61,15 @@ def _evidence(codes: Codes, pyramid: Pyramid, weights: Array) -> Array:
     return evidence
 
 
+def _linear_parts(model: Any) -> list[tuple[Any, Array]]:
+    """Return the model's pipelines of features, each with its coefficients or None."""
+    if isinstance(model, Pipeline):
+        return [(model[:-1], getattr(model[-1], "coef_", None))]
+    if isinstance(model, L2EMGClassifier):
+        return [(model.pipelines_[name], coefs) for name, coefs in model.coefs_.items()]
+    return [(model, None)]
+
+
 def class_evidence(model: Any, image: Any, label: Any = None) -> Array:
     """Split a linear model's score for one class over an image's pixels.
 
@@ -90,16 +100,8 @@ def class_evidence(model: Any, image: Any, label: Any = None) -> Array:
     label = model.predict([image])[0] if label is None else label
     if label not in classes:
         raise ValueError(f"label must be one of {model.classes_}; got {label!r}.")
-    if hasattr(model, "coefs_"):
-        parts = [(model.pipelines_[name], coefs) for name, coefs in model.coefs_.items()]
-    else:
-        parts = (
-            [(model[:-1], getattr(model[-1], "coef_", None))]
-            if isinstance(model, Pipeline)
-            else [(model, None)]
-        )
     evidence = []
-    for features, coefs in parts:
+    for features, coefs in _linear_parts(model):
         pooled = coefs is not None and isinstance(features[-1], SpatialPyramidPooler)
         if coefs is None or not isinstance(features[-1 - pooled], FisherVectorEncoder):
             raise TypeError(

@@ -33,20 +33,23 @@ def _scores_of(estimator: Any, X: Any) -> Array:
     return scores - scores.mean(axis=1, keepdims=True)
 
 
+def _held_out(estimator: Any, X: Any, y: Array, folds: list[tuple[Array, Array]]) -> Array:
+    """Return the scores of each fold's test rows, which may overlap."""
+    fitted = (clone(estimator).fit(_rows(X, train), y[train]) for train, _ in folds)
+    return np.concatenate([_scores_of(one, _rows(X, fold[1])) for one, fold in zip(fitted, folds)])
+
+
 def _best_weights(scores: Array, labels: Array) -> Array:
     """Return the weights that give (n_models, n, n_classes) scores the least log-loss."""
     spreads = scores.std(axis=(1, 2)) + np.finfo(float).eps
     scores, truth = scores / spreads[:, None, None], np.eye(scores.shape[2])[labels]
 
     def loss(weights: Array) -> tuple[float, Array]:
-        logs, uneven = (
-            special.log_softmax(np.tensordot(weights, scores, 1), axis=1),
-            weights - weights.mean(),
-        )
+        logs = special.log_softmax(np.tensordot(weights, scores, 1), axis=1)
+        uneven = weights - weights.mean()
         gradient = np.tensordot(scores, np.exp(logs) - truth) / len(labels)
-        return -np.vdot(logs, truth) / len(
-            labels
-        ) + _EVENNESS * uneven @ uneven / 2, gradient + _EVENNESS * uneven
+        value = _EVENNESS * uneven @ uneven / 2 - np.vdot(logs, truth) / len(labels)
+        return value, gradient + _EVENNESS * uneven
 
     start = np.full(len(scores), 1 / len(scores))
     weights = optimize.minimize(loss, start, jac=True, bounds=[(0, None)] * len(scores)).x
@@ -152,15 +155,9 @@ class ScoreFusionClassifier(ScoreClassifier):
         if smallest > 1 and len(estimators) > 1:
             cv = StratifiedKFold(min(self.cv, smallest)) if isinstance(self.cv, int) else self.cv
             folds = list(check_cv(cv, y, classifier=True).split(X, y))
-            held_out = [
-                np.concatenate(
-                    [_scores_of(clone(one).fit(_rows(X, a), y[a]), _rows(X, b)) for a, b in folds]
-                )
-                for one in estimators
-            ]
-            self.weights_ = _best_weights(
-                np.array(held_out), np.concatenate([labels[b] for _, b in folds])
-            )
+            scores = np.array([_held_out(estimator, X, y, folds) for estimator in estimators])
+            tested = np.concatenate([test for _, test in folds])
+            self.weights_ = _best_weights(scores, labels[tested])
         self.estimators_ = [clone(estimator).fit(X, y) for estimator in estimators]
         self.named_estimators_ = Bunch(**dict(zip(dict(self.estimators), self.estimators_)))
         return self

@@ -215,10 +215,8 @@ def _sliding(
     source = _dealt(features, step), _dealt(valid, step), centre, tuple(bands)
     for first in range(0, n_rows, per_batch):
         last = min(first + per_batch, n_rows)
-        rows, shape = (
-            (first, last, n_columns, step * stride),
-            (n, height * stride, patches.diagonal),
-        )
+        rows = (first, last, n_columns, step * stride)
+        shape = (n, height * stride, patches.diagonal)
         _slide(*source, rows, shape, patches.reg_covar, doubles, out)
         yield out, (last - first) * n_columns
 

@@ -12,6 +12,7 @@ from skl2emg.descriptors import (
     LogEuclideanEmbedder,
     RawFeatureBank,
 )
+from skl2emg.matching import MixtureExtractor
 from skl2emg.sampling import draw_seed
 from skl2emg.steps import Estimator, configured
 
@@ -31,7 +32,8 @@ class Recipes:
 
     def pipeline(self, *steps: Any) -> Pipeline:
         """Chain steps, and give each the settings that it has a parameter for."""
-        return make_pipeline(*(configured(step, self._settings) for step in steps))
+        pipeline = make_pipeline(*(configured(step, self._settings) for step in steps))
+        return pipeline.set_output(transform="default")
 
     @staticmethod
     def l2emg(features: Any, patch_size: int, step: int, **bank: Any) -> list[Any]:
@@ -46,6 +48,12 @@ class Recipes:
     def sift(patch_size: Any, step: int, **bank: Any) -> list[Any]:
         """Return the step of dense RootSIFT."""
         return [DenseDescriptorExtractor("rootsift", patch_size=patch_size, step=step, **bank)]
+
+    @staticmethod
+    def regions(reg_covar: float | None = None) -> MixtureExtractor:
+        """Return the step that summarises a photograph by a few components."""
+        pca: dict[str, Any] = {"pca_components": 24, "pca_scale": 1}
+        return MixtureExtractor(4, **pca, reg_covar=reg_covar, max_descriptors=3000, tol=1e-3)
 
     def spectral(self, patch_size: int, step: int, **bank: Any) -> list[Any]:
         """Return the steps of L2EMG on the colours or bands, and the grey level's derivatives."""

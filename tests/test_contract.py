@@ -125,6 +125,10 @@ def test_scikit_learns_checks_that_need_no_input(estimator, check):
     getattr(estimator_checks, f"check_{check}")(name(estimator), estimator)
 
 
+def test_the_step_on_plain_matrices_passes_all_of_scikit_learns_checks():
+    estimator_checks.check_estimator(s.ExponentialKernel())
+
+
 def test_fit_is_repeatable_and_leaves_parameters_alone(case):
     estimator, X, y = case
     again = clone(estimator)

@@ -129,10 +129,8 @@ def dense(image, descriptor, **settings):
 
 def votes(grey, n_bins, period):
     padded = np.pad(grey, 1, mode="edge")
-    down, across = (
-        (padded[2:, 1:-1] - padded[:-2, 1:-1]) / 2,
-        (padded[1:-1, 2:] - padded[1:-1, :-2]) / 2,
-    )
+    down = (padded[2:, 1:-1] - padded[:-2, 1:-1]) / 2
+    across = (padded[1:-1, 2:] - padded[1:-1, :-2]) / 2
     position = np.arctan2(down, across) % period / period * n_bins
     gaps = np.abs((position[..., None] - np.arange(n_bins) + n_bins / 2) % n_bins - n_bins / 2)
     return np.hypot(down, across)[..., None] * np.maximum(1 - gaps, 0)

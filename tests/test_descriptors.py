@@ -59,10 +59,8 @@ def hard_image(photograph):
     """A photograph with flat, saturated, black and rank-deficient parts."""
     image = photograph.copy()
     image[:22, :22], image[:22, 22:44], image[38:, :22] = 255, 0, 90
-    image[38:, 22:44], image[38:, 55:] = (
-        np.arange(22) * 11,
-        np.indices((22, 22)).sum(axis=0) % 2 * 255,
-    )
+    image[38:, 22:44] = np.arange(22) * 11
+    image[38:, 55:] = np.indices((22, 22)).sum(axis=0) % 2 * 255
     return image
 
 
@@ -160,7 +158,7 @@ def test_a_sample_holds_distinct_descriptors_of_the_image(photograph, size):
     everything, sample = np.asarray(item), Evaluator().reduce([item], Sample(size, 0, 171))[0]
     gaps = np.abs(sample[:, None, :24] - everything[:, :24]).max(axis=2)
     assert gaps.min(axis=1).max() < 1e-4
-    assert len(set(gaps.argmin(axis=1))) == (size or len(everything))
+    assert len(set(gaps.argmin(axis=1))) == (size or len(item))
 
 
 def test_items_are_snapshots_that_pickle_and_hash(photograph):

@@ -108,10 +108,8 @@ def test_vectorize_is_an_isometry(abc):
 
 @pytest.mark.parametrize("diagonal", [False, True])
 def test_ground_distances_match_their_formulas(rng, diagonal):
-    a, b = (
-        oracles.mixtures(rng, 1, 4, [3], diagonal)[0],
-        oracles.mixtures(rng, 1, 4, [5], diagonal)[0],
-    )
+    a = oracles.mixtures(rng, 1, 4, [3], diagonal)[0]
+    b = oracles.mixtures(rng, 1, 4, [5], diagonal)[0]
     sets, matrix = [(m.means, m.covariances) for m in (a, b)], oracles.gaussians(rng, 1, 5)[1][0]
     same([g.spd_distance(*sets)], [oracles.between(oracles.spd_distance, a, b)])
     same(

@@ -34,10 +34,8 @@ def clusters(rng, sizes, n=4):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_full_em_matches_scikit_learn_from_the_same_start(rng):
     points = rng.normal(size=(1000, 4)) * [1, 2, 3, 0.5] + rng.integers(0, 3, (1000, 1))
-    weights, (means, covariances) = (
-        np.array([0.2, 0.3, 0.5]),
-        oracles.gaussians(rng, 3, 4, decades=1),
-    )
+    weights = np.array([0.2, 0.3, 0.5])
+    (means, covariances) = oracles.gaussians(rng, 3, 4, decades=1)
     theirs = GaussianMixture(
         3, reg_covar=1e-3, max_iter=4, tol=0, weights_init=weights, means_init=means
     )
@@ -132,10 +130,8 @@ def reference(measure, a, b, step):
     [(False, False), (True, True), (True, False), (False, True)],
 )
 def test_measures_match_their_formulas(rng, measure, theta, diagonal_train, diagonal_test):
-    train, test = (
-        oracles.mixtures(rng, 3, diagonal=diagonal_train),
-        oracles.mixtures(rng, 2, diagonal=diagonal_test),
-    )
+    train = oracles.mixtures(rng, 3, diagonal=diagonal_train)
+    test = oracles.mixtures(rng, 2, diagonal=diagonal_test)
     step = s.MixtureDistance(measure, theta=theta).fit(train)
     assert_allclose(
         step.transform(test),

@@ -70,10 +70,8 @@ def test_components_and_flows(colour, photograph):
     distance = s.MixtureDistance().fit(mixtures := extractor.transform(items))
     tints = s.plotting.plot_components(extractor, items[0]).images[-1].get_array()
     assert len(np.unique(tints.reshape(-1, 4), axis=0)) == 3
-    lines, flows = (
-        s.plotting.plot_flow(extractor, distance, *items)[0].figure.artists,
-        distance.plan(*mixtures),
-    )
+    lines = s.plotting.plot_flow(extractor, distance, *items)[0].figure.artists
+    flows = distance.plan(*mixtures)
     assert_allclose([line.get_linewidth() for line in lines], 20 * flows[flows > 0])
 
 

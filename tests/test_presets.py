@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import config_context
 from sklearn.datasets import make_classification
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
@@ -19,7 +20,8 @@ PRESETS = [s.L2EMGClassifier, s.SREMDClassifier]
 @pytest.mark.parametrize("side", [64, 20])
 def test_one_image_per_class(textures, preset, side):
     tiles, y = [tile[:side, :side] for tile in textures[0]], textures[1]
-    assert preset().fit(tiles[::8], y[::8]).score(tiles, y) > (0.85 if side == 64 else 0.5)
+    with config_context(transform_output="pandas"):
+        assert preset().fit(tiles[::8], y[::8]).score(tiles, y) > (0.85 if side == 64 else 0.5)
 
 
 @pytest.mark.parametrize("preset", PRESETS)

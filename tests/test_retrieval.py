@@ -36,11 +36,9 @@ def test_neighbours_are_those_of_an_exhaustive_search(rng, settings):
 
 
 def test_most_pairs_are_never_solved(rng, monkeypatch):
-    retriever, solved, transport = (
-        s.ImageRetriever().fit(oracles.mixtures(rng, 1000, 6)),
-        [],
-        _measures.transport,
-    )
+    retriever = s.ImageRetriever().fit(oracles.mixtures(rng, 1000, 6))
+    solved = []
+    transport = _measures.transport
     monkeypatch.setattr(
         _measures,
         "transport",

@@ -80,10 +80,8 @@ def _vary(image, kind, rng):
 def variants(options):
     """Both presets on changed crops of KTH-TIPS and on Corel, 10 training images a class."""
     paths, y = load(options, "kth-tips")
-    images, rng = (
-        [cv2.imread(path, cv2.IMREAD_GRAYSCALE) for path in paths],
-        np.random.default_rng(0),
-    )
+    images = [cv2.imread(path, cv2.IMREAD_GRAYSCALE) for path in paths]
+    rng = np.random.default_rng(0)
     sets = {
         f"KTH-TIPS {kind}": (np.array([_vary(image, kind, rng) for image in images]), y)
         for kind in ("unchanged", "rotated", "rescaled", "relit")

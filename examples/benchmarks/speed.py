@@ -94,11 +94,9 @@ def shapes(_):
 
 def as_sklearn(encoder):
     model = GaussianMixture(len(encoder.weights_), covariance_type="diag")
-    model.weights_, model.means_, model.covariances_ = (
-        encoder.weights_,
-        encoder.means_,
-        encoder.variances_,
-    )
+    model.weights_ = encoder.weights_
+    model.means_ = encoder.means_
+    model.covariances_ = encoder.variances_
     model.precisions_cholesky_ = encoder.variances_**-0.5
     for name in ("weights_", "means_", "covariances_", "precisions_cholesky_"):
         setattr(model, name, getattr(model, name).astype(np.float32))  # The peer's fastest type.

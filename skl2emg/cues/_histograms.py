@@ -157,9 +157,8 @@ class HistogramGrid:
         offsets = np.add.outer(spatial, np.arange(n_planes) * height * width).ravel()
         weights = np.repeat(np.outer(weights, weights), n_planes).astype(np.float32)
         layout = device.xp.asarray(offsets), device.xp.asarray(weights)
-        clip, root = (
-            (1.0, True) if self.kind in ("lbp", "hist") else (_CLIP, self.kind == "rootsift")
-        )
+        clip = 1.0 if self.kind in ("lbp", "hist") else _CLIP
+        root = self.kind in ("lbp", "hist", "rootsift")
         starts, batch = rows * width + columns, device.batch_bytes // (8 * len(offsets))
         for first in range(0, len(starts), batch):
             count = min(batch, len(starts) - first)

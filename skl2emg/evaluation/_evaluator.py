@@ -17,7 +17,7 @@ from itertools import chain, islice
 from typing import Any
 
 import joblib
-from joblib.parallel import ThreadingBackend, get_active_backend
+from joblib.parallel import get_active_backend
 from tqdm.auto import tqdm
 
 from skl2emg._device import get_device
@@ -103,12 +103,10 @@ class Evaluator:
     def _workers(self) -> tuple[int, bool]:
         """Return the number of workers, and whether they are this process's threads."""
         backend = get_active_backend(prefer="threads")[0]
-        local = isinstance(backend, ThreadingBackend) or getattr(
-            backend, "supports_sharedmem", False
-        )
+        local = getattr(backend, "supports_sharedmem", False)
         default = single_threaded.allowed() if local else -1
         n_jobs = self.n_jobs or get_active_backend()[1] or default
-        return (ThreadingBackend() if local else backend).effective_n_jobs(n_jobs), local
+        return backend.effective_n_jobs(n_jobs), local
 
     def _stream(self, function: Callable[[Any], Any], arguments: Iterable[Any]) -> Generator:
         n_jobs, local = self._workers()

@@ -160,6 +160,9 @@ class Descriptors(_Located):
 
     missing_step = "FisherVectorEncoder, VQEncoder, LLCEncoder or MixtureExtractor"
 
+    def __len__(self) -> int:
+        return int(self.open().counts().sum())
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self._collect(self.open(), np.float32), dtype)
 

@@ -211,10 +211,8 @@ class HistogramReader(_ImageReader):
             (v, grid) for v in self._views for grid in grids if min(v.shape) >= grid.span
         ]
         if not self._parts:
-            grid, level = (
-                min(grids, key=lambda g: g.span),
-                _level(self.image_shape, max(self._views).shape),
-            )
+            grid = min(grids, key=lambda g: g.span)
+            level = _level(self.image_shape, max(self._views).shape)
             raise too_small(self, level, grid.span, f"{grid.kind} on {grid.patch_size} pixels")
         self.levels = [
             subgrid(_level(self.image_shape, view.shape), grid.span, grid.step, grid.patch_size)

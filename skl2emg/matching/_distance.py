@@ -132,9 +132,8 @@ class MixtureStep(ArrayStep):
         both = self._index.accepting(mixtures).prepare(mixtures)
         a, b = both.run(0, 1), both.run(1, 2)
         costs = self.metric_.costs(a.components, b.components)
-        return transport(
-            a.weights, b.weights, costs, self._settings[1] / self.cost_scale_, flows=True
-        )[1]
+        lam = self._settings[1] / self.cost_scale_
+        return transport(a.weights, b.weights, costs, lam, flows=True)[1]
 
 
 class MixtureDistance(MixtureStep):

@@ -162,10 +162,8 @@ class MixtureExtractor(ListStep):
             The fitted step.
         """
         items = self._items(X)
-        self.n_descriptor_features_, self.seed_ = (
-            items[0].open().n_features,
-            draw_seed(self.random_state),
-        )
+        self.n_descriptor_features_ = items[0].open().n_features
+        self.seed_ = draw_seed(self.random_state)
         n_kept: Any = self.pca_components
         if n_kept == "auto":
             n_kept = _REDUCED if self.n_descriptor_features_ > _WIDE else None

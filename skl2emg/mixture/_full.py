@@ -70,12 +70,10 @@ def _squared_lengths(work: Column, whitener: Array, diagonal: bool) -> tuple[Arr
         y0 = y1 = y2 = y3 = 0.0
         for j in range(i if diagonal else 0, i + 1):
             entry, x = whitener[i, j], work[4 * j :]
-            y0, y1, y2, y3 = (
-                y0 + entry * x[0],
-                y1 + entry * x[1],
-                y2 + entry * x[2],
-                y3 + entry * x[3],
-            )
+            y0 = y0 + entry * x[0]
+            y1 = y1 + entry * x[1]
+            y2 = y2 + entry * x[2]
+            y3 = y3 + entry * x[3]
         t0, t1, t2, t3 = t0 + y0 * y0, t1 + y1 * y1, t2 + y2 * y2, t3 + y3 * y3
     return t0, t1, t2, t3
 

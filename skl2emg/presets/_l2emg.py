@@ -15,7 +15,6 @@ from skl2emg.descriptors import (
 )
 from skl2emg.encoding import FisherVectorEncoder, SpatialPyramidPooler
 from skl2emg.images import as_sources, listed
-from skl2emg.items import check_fits
 from skl2emg.presets._preset import Preset
 from skl2emg.recipes import Recipes
 from skl2emg.steps import POSITIVE
@@ -42,25 +41,23 @@ _BLENDS = {
 def _descriptors(recipes: Recipes, zoom: float) -> dict[str, tuple[list[Any], Any]]:
     """Return the steps of each kind of descriptor, and its pyramid."""
     scales = {"scales": (zoom, 0.7 * zoom, 0.5 * zoom), "min_side": 16}
-    diagonal = LocalGaussianExtractor(8, 4, covariance_type="diag"), LogEuclideanEmbedder()
+    sift_scales = tuple(zoom / shrink for shrink in (1, 1.5, 2.2, 3.2))
+    diagonal = [
+        RawFeatureBank("rootsift", sift_step=2, scales=zoom),
+        DescriptorPCA(64),
+        LocalGaussianExtractor(8, 4, covariance_type="diag"),
+        LogEuclideanEmbedder(),
+    ]
     kinds = {
         "edges": (recipes.l2emg(_EDGES, 16, 6, mirror=True, **scales), _BANDS),
-        "sift": (
-            recipes.sift(
-                16, 6, scales=(zoom, zoom / 1.5, zoom / 2.2, zoom / 3.2), min_side=16, mirror=True
-            ),
-            _BANDS,
-        ),
+        "sift": (recipes.sift(16, 6, scales=sift_scales, min_side=16, mirror=True), _BANDS),
         "full": (recipes.l2emg("l2emg", 12, 4, **scales), (1, 2)),
-        "diag": (
-            [RawFeatureBank("rootsift", sift_step=2, scales=zoom), DescriptorPCA(64), *diagonal],
-            _BANDS,
-        ),
+        "diag": (diagonal, _BANDS),
         "invariant": (recipes.l2emg("rotation-invariant", 8, 4, **scales), (1,)),
     }
-    return kinds | (
-        {"spectral": (recipes.spectral(12, 4, **scales), _BANDS)} if recipes.n_bands > 1 else {}
-    )
+    if recipes.n_bands > 1:
+        kinds["spectral"] = recipes.spectral(12, 4, **scales), _BANDS
+    return kinds
 
 
 def _parts(name: str, pipeline: Pipeline, features: Array) -> dict[str, tuple[Array, float]]:
@@ -124,20 +121,12 @@ class L2EMGClassifier(Preset):
         zoom = max(1.0, _MIN_TYPICAL_SIDE / float(np.median([min(s.header[:2]) for s in sources])))
         kinds = _descriptors(recipes, zoom)
         n_regions = sum(Pyramid(levels).n_regions for _, levels in kinds.values())
-        size = len(images) * (
-            8.0 * n_regions * _N_COMPONENTS * _PCA_COMPONENTS + 80.0 * len(images)
-        )
-        check_fits(
-            size,
-            f"Fitting {len(images):,} images",
-            "Fit fewer, or use a Pipeline with SREMDNystroem.",
-        )
+        n_features = 2 * _N_COMPONENTS * _PCA_COMPONENTS * n_regions
+        self._check_size(len(images), len(images), n_features)
         pipelines, parts = {}, {}
         for name, (steps, levels) in kinds.items():
-            encoder, pooler = (
-                FisherVectorEncoder(pca_components=_PCA_COMPONENTS, max_iter=10),
-                SpatialPyramidPooler(levels),
-            )
+            encoder = FisherVectorEncoder(pca_components=_PCA_COMPONENTS, max_iter=10)
+            pooler = SpatialPyramidPooler(levels)
             pipelines[name] = recipes.pipeline(*steps, encoder, pooler)
             items = pipelines[name][:-2].fit_transform(images)
             count = sum(item.open().starts()[-1] for item in items[:_IMAGES_AT_ONCE])
@@ -149,16 +138,11 @@ class L2EMGClassifier(Preset):
             part: x @ x.T / share for some in parts.values() for part, (x, share) in some.items()
         }
         dual = self._solve(kernels, _BLENDS, labels).T.astype(np.float32)
-        self.coefs_ = {
-            name: np.hstack(
-                [
-                    self.weights_.get(part, 0.0) / share * (dual @ x)
-                    for part, (x, share) in some.items()
-                ]
-            )
-            for name, some in parts.items()
-            if name in self.weights_
-        }
+        self.coefs_ = {}
+        for name in (name for name in parts if name in self.weights_):
+            pieces = parts[name].items()
+            coefs = [self.weights_.get(part, 0) / share * (dual @ x) for part, (x, share) in pieces]
+            self.coefs_[name] = np.hstack(coefs)
         self.pipelines_ = {name: pipelines[name] for name in self.coefs_}
 
     def _scores(self, X: Any) -> Array:
@@ -168,7 +152,6 @@ class L2EMGClassifier(Preset):
             codes = pipeline[:-1].transform(images)
             for first in range(0, len(codes), _IMAGES_AT_ONCE):
                 some = slice(first, first + _IMAGES_AT_ONCE)
-                scores[some] += (
-                    np.asarray(pipeline[-1].transform(codes[some]), float) @ self.coefs_[name].T
-                )
+                features = pipeline[-1].transform(codes[some]).astype(float)
+                scores[some] += features @ self.coefs_[name].T
         return scores

@@ -10,12 +10,15 @@ from sklearn.utils import check_consistent_length
 from skl2emg._jit import Array
 from skl2emg.fusion import ScoreClassifier
 from skl2emg.images import listed
+from skl2emg.items import check_fits
 from skl2emg.recipes import Recipes
 
 Blend = Mapping[str, float]
 
 # Held-out margins count as right or wrong over about this width, with targets of 0 and 1.
 _MARGIN_WIDTH = 0.05
+# For all the kernels, their blend and its inverse.
+_BYTES_PER_KERNEL_ENTRY = 80
 
 
 def _ridge(kernel: Array, labels: Array, alpha: float) -> tuple[Array, float]:
@@ -30,9 +33,8 @@ def _ridge(kernel: Array, labels: Array, alpha: float) -> tuple[Array, float]:
     inverse = linalg.inv(kernel, overwrite_a=True, check_finite=False)
     coefficients = inverse @ np.tile(targets, (n_views, 1))
     own = inverse.reshape(n_views, n, n_views, n).diagonal(axis1=1, axis2=3).transpose(2, 0, 1)
-    held_out = targets - np.linalg.solve(
-        own, coefficients.reshape(n_views, n, -1).swapaxes(0, 1)
-    ).mean(axis=1)
+    residuals = np.linalg.solve(own, coefficients.reshape(n_views, n, -1).swapaxes(0, 1))
+    held_out = targets - residuals.mean(axis=1)
     margins = held_out[truth == 1] - np.where(truth, -np.inf, held_out).max(axis=1)
     return coefficients, special.expit(margins / _MARGIN_WIDTH).mean()
 
@@ -88,6 +90,13 @@ class Preset(ScoreClassifier):
 
     def _fit(self, images: list[Any], labels: Array, recipes: Recipes) -> None:
         raise NotImplementedError
+
+    @staticmethod
+    def _check_size(n_images: int, n_rows: int, n_features: int = 0) -> None:
+        """Refuse a training set whose kernels and float32 features cannot fit."""
+        size = _BYTES_PER_KERNEL_ENTRY * n_rows**2 + 4 * n_images * n_features
+        remedy = "Fit fewer, or use a Pipeline with SREMDNystroem."
+        check_fits(size, f"Fitting {n_images:,} images", remedy)
 
     def _solve(
         self, kernels: Mapping[str, Array], blends: Mapping[str, Blend], labels: Array

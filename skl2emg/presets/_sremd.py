@@ -8,7 +8,6 @@ from sklearn.pipeline import Pipeline
 
 from skl2emg._jit import Array
 from skl2emg.images import listed
-from skl2emg.items import check_fits
 from skl2emg.matching import MixtureExtractor, SREMDKernel
 from skl2emg.presets._preset import Preset
 from skl2emg.recipes import Recipes
@@ -46,10 +45,7 @@ def _pipelines(recipes: Recipes, scales: tuple[float, ...]) -> dict[str, Pipelin
     edges = recipes.l2emg(
         ["intensity", "location", "orientations"], 12, 4, scales=(1, 0.5), min_side=16
     )
-    extractors[_REGIONS] = [
-        *edges,
-        MixtureExtractor(4, pca_components=24, pca_scale=1.0, max_descriptors=3000, tol=1e-3),
-    ]
+    extractors[_REGIONS] = [*edges, recipes.regions()]
     return {
         name: recipes.pipeline(*steps, SREMDKernel(1.0, psd=False))
         for name, steps in extractors.items()
@@ -117,12 +113,7 @@ class SREMDClassifier(Preset):
         n_views = int(np.clip(_MAX_ROWS // len(images), 1, len(_VIEWS)))
         picks = np.linspace(0 if n_views == len(_VIEWS) else 1, len(_VIEWS) - 1, n_views)
         self.scales_ = tuple(_VIEWS[np.rint(picks).astype(int)].tolist())
-        size = 80.0 * (n_views * len(images)) ** 2
-        check_fits(
-            size,
-            f"Fitting {len(images):,} images",
-            "Fit fewer, or use a Pipeline with SREMDNystroem.",
-        )
+        self._check_size(len(images), n_views * len(images))
         pipelines, kernels = _pipelines(recipes, self.scales_), {}
         for name, pipeline in pipelines.items():
             pipeline[:-1].fit(images)
@@ -145,6 +136,6 @@ class SREMDClassifier(Preset):
             for view in views:
                 for first in range(0, len(images), _IMAGES_AT_ONCE):
                     some = slice(first, first + _IMAGES_AT_ONCE)
-                    kernel = np.asarray(pipeline[-2:].transform(view[some]))
+                    kernel = pipeline[-2:].transform(view[some])
                     scores[some] += self.weights_[name] / len(views) * (kernel @ dual)
         return scores

@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, starmap
+from typing import Any
 
 import numpy as np
 
@@ -165,18 +166,12 @@ class MixtureIndex:
             for b in runs(self.side.weights.starts)
             if queries is not None or a <= b
         ]
-        return len(blocks), (
-            partial(
-                _block,
-                self.measure,
-                rows.run(*a),
-                self.side.run(*b),
-                a,
-                b,
-                queries is None and a == b,
-            )
-            for a, b in blocks
-        )
+
+        def task(a: tuple[int, int], b: tuple[int, int]) -> Any:
+            own = queries is None and a == b
+            return partial(_block, self.measure, rows.run(*a), self.side.run(*b), a, b, own)
+
+        return len(blocks), starmap(task, blocks)
 
 
 def _block(

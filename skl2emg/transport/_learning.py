@@ -70,12 +70,10 @@ class PairObjective:
         self._floor, self._is_matrix = _FLOOR * index.scale, ground.ground == "spd"
         # Each kind of pair counts for half, however many there are.
         self._shares = 0.5 / np.where(self.similar, similar.sum(), (~similar).sum())
-        self._logs: Array = unvectorize(index.side.components.points) if self._is_matrix else None
-        self.start = (
-            np.zeros(index.side.components.points.shape[1])
-            if self._is_matrix
-            else np.array([ground.weight])
-        )
+        self.start = np.array([ground.weight])
+        if self._is_matrix:
+            self._logs = unvectorize(index.side.components.points)
+            self.start = np.zeros(index.side.components.points.shape[1])
 
     def ground(self, parameters: Array) -> GroundDistance:
         """Return the ground distance that the parameters stand for."""
@@ -134,11 +132,10 @@ class PairObjective:
         by_log = self._shares * special.expit(margins) * signs / _TEMPERATURE
         by_cost = (by_log / values)[flows.pair] * flows.mass
         moved = parameters[:-1] - self.start
-        gradient = (
-            self._by_logs(parameters, flows, by_cost, costs)
-            if self._is_matrix
-            else by_cost @ flows.slope
-        )
+        if self._is_matrix:
+            gradient = self._by_logs(parameters, flows, by_cost, costs)
+        else:
+            gradient = by_cost @ flows.slope
         loss = self._shares @ np.logaddexp(0, margins) + self._alpha * moved @ moved / 2
         return loss, np.r_[gradient + self._alpha * moved, -by_log.sum()]
 
@@ -153,10 +150,8 @@ class PairObjective:
         n = side_of(points.shape[1])
         by_matrix = self._logs.reshape(-1, n).T @ pulls.reshape(-1, n)
         logs, vectors = np.linalg.eigh(unvectorize(parameters[:-1]))
-        values, rotated = (
-            n * special.softmax(logs),
-            vectors.T @ (by_matrix + by_matrix.T) @ vectors / 2,
-        )
+        values = n * special.softmax(logs)
+        rotated = vectors.T @ (by_matrix + by_matrix.T) @ vectors / 2
         rotated -= np.eye(n) * (rotated.diagonal() @ values / n)  # The trace is held.
         rotated *= values * special.exprel(np.subtract.outer(logs, logs))  # Daleckii and Krein.
         return vectorize(vectors @ rotated @ vectors.T)
@@ -172,17 +167,12 @@ def learn(
     losses = [objective.loss(parameters, flows, parameters)[0]]
     separable = flows.values[objective.similar].max() < flows.values[~objective.similar].min()
     bounds = [(0, 1), (None, None)] if len(parameters) == 2 else None
+    options = {"maxiter": _STEPS_PER_ROUND}
+    descend = partial(
+        optimize.minimize, method="L-BFGS-B", jac=True, bounds=bounds, options=options
+    )
     for _ in range(0 if separable else max_iter):
-        options = {"maxiter": _STEPS_PER_ROUND}
-        trial = optimize.minimize(
-            objective.loss,
-            parameters,
-            (flows, parameters),
-            "L-BFGS-B",
-            True,
-            bounds=bounds,
-            options=options,
-        ).x
+        trial = descend(objective.loss, parameters, (flows, parameters)).x
         flows = objective.solve(trial, mapper)
         loss = objective.loss(trial, flows, trial)[0]
         if loss >= losses[-1]:

@@ -120,11 +120,8 @@ def _enter(
             flow, leaving, on_row_side = 0.0, node, from_row
             break
         # Ties go to the column's side, which keeps degenerate pivots from cycling.
-        if (
-            (record.sign > 0 and record.flow < flow)
-            if from_row
-            else (record.sign < 0 and record.flow <= flow)
-        ):
+        loses_flow = (record.sign > 0) == from_row
+        if loses_flow and (record.flow < flow if from_row else record.flow <= flow):
             flow, leaving, on_row_side = record.flow, node, from_row
         a, b = (record.parent, b) if from_row else (a, record.parent)
     apex = a if a == b else NO_PARENT
@@ -217,11 +214,9 @@ def solve(a: Array, b: Array, costs: Array, lam: float, work: Work) -> float:
     potentials, bias = numbers[0, : n + m], numbers[1]
     largest, relative_cost = _load(a, b, costs, lam, nodes, c, bias)
     _start(c, nodes, order, run, potentials, bias)
-    tolerance, scanned, settling = (
-        _SETTLED_TOLERANCE * largest,
-        0,
-        relative_cost > _MAX_COST_TO_PIVOT,
-    )
+    tolerance = _SETTLED_TOLERANCE * largest
+    scanned = 0
+    settling = relative_cost > _MAX_COST_TO_PIVOT
     for potential in potentials:
         tolerance = max(tolerance, _PIVOT_TOLERANCE * abs(potential))
     root = order[0]
