@@ -216,19 +216,20 @@ def bins(_):
 
 
 def objective(_):
-    """One SR-EMD problem, beside POT's solvers of the same objective."""
-    for n_components in (5, 30, 120):
-        a, b = mixtures(2, n_components)
+    """The time for one pair of a distance matrix, beside POT's solvers of the same objective."""
+    for n_components, count in [(5, 100), (30, 40), (120, 20)]:
+        a, b, *_ = some = mixtures(count, n_components)
         costs = s.geometry.spd_distance((a.means, a.covariances), (b.means, b.covariances))
         problem = a.weights, b.weights, costs / costs.mean()
-        peers = {
-            "POT L-BFGS-B": partial(
-                ot.unbalanced.lbfgsb_unbalanced, *problem, 0, 50, regm_div="l2"
-            ),
-            "POT MM": partial(ot.unbalanced.mm_unbalanced, *problem, 50, div="l2"),
-            "ot.emd2": partial(ot.emd2, *problem),
-        }
-        compare(f"sr_emd, {n_components} components", partial(s.sr_emd, *problem, 0.02), **peers)
+        whole, lbfgs, mm = seconds(
+            partial(s.MixtureDistance().fit_transform, some),
+            partial(ot.unbalanced.lbfgsb_unbalanced, *problem, 0, 50, regm_div="l2"),
+            partial(ot.unbalanced.mm_unbalanced, *problem, 50, div="l2"),
+        )
+        for peer, theirs in [("POT L-BFGS-B", lbfgs), ("POT MM", mm)]:
+            row(f"{n_components} components", whole / (count * (count - 1) / 2), peer, theirs)
+        single = {"ot.emd2": partial(ot.emd2, *problem)}
+        compare("  one call of sr_emd", partial(s.sr_emd, *problem, 0.02), **single)
 
 
 def matching(_):

@@ -22,7 +22,7 @@ _ROUNDING_RIDGE = 1e-5
 # Fewer points than this say nothing about a component, and it is dropped.
 _MIN_MASS = 0.5
 _GROUP = 4 * WIDTH
-_N_TRIALS, _MIN_TRIAL_POINTS = 4, 1000
+_N_TRIALS, _MIN_TRIAL_POINTS = 8, 1000
 # Fits that are only compared with each other stop at this many times the tolerance.
 _ROUGH = 10
 
