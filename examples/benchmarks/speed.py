@@ -158,13 +158,23 @@ def words(_):
         )
 
 
-def kmeans(_):
-    """Fitting 4,000 words to 400,000 descriptors. This takes several minutes."""
-    points, encoder, theirs = sample(400_000, 20), s.VQEncoder(4000), KMeans(4000, random_state=0)
+def _kmeans(n_words):
+    points = sample(100 * n_words, 20)
+    encoder, theirs = s.VQEncoder(n_words), KMeans(n_words, random_state=0)
     ours, peer = seconds(partial(encoder.fit, [points]), partial(theirs.fit, points))
-    row("4,000 words", ours, "scikit-learn", peer)
+    row(f"{n_words:,} words", ours, "scikit-learn", peer)
     inertia = (pairwise_distances_argmin_min(points, encoder.words_)[1].astype(float) ** 2).sum()
     print(f"  inertia: {inertia / theirs.inertia_:.4f} of the peer's")
+
+
+def kmeans(_):
+    """Fitting 1,000 words to 100,000 descriptors."""
+    _kmeans(1000)
+
+
+def kmeans_large(_):
+    """Fitting 4,000 words to 400,000 descriptors. The peer takes many minutes."""
+    _kmeans(4000)
 
 
 def mixtures(count, n_components):
@@ -300,5 +310,6 @@ def retrieval(_):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # The peers warn of their own convergence.
     one_thread()
-    experiments = [descriptors, shapes, fisher, words, bins, objective, matching, retrieval, kmeans]
+    experiments = [descriptors, shapes, fisher, words, bins, objective, matching, retrieval]
+    experiments += [kmeans, kmeans_large]
     main(experiments, __doc__, needs_data=False)
