@@ -27,12 +27,16 @@ def descriptors():
     return bank, s.LocalGaussianExtractor(), s.LogEuclideanEmbedder()
 
 
+# With a handful of images, SVC at its default C never predicts the smallest class.
 pipelines = {
     "Fisher vectors": make_pipeline(
         *descriptors(), s.FisherVectorEncoder(verbose=1), s.SpatialPyramidPooler(), LinearSVC()
     ),
     "SR-EMD": make_pipeline(
-        *descriptors(), s.MixtureExtractor(verbose=1), s.SREMDKernel(), SVC(kernel="precomputed")
+        *descriptors(),
+        s.MixtureExtractor(verbose=1),
+        s.SREMDKernel(),
+        SVC(C=10, kernel="precomputed"),
     ),
 }
 
