@@ -116,7 +116,7 @@ def test_ctrl_c_abandons_the_remaining_images(textures, n_jobs, request):
         s.MixtureExtractor(n_jobs=n_jobs).fit([np.zeros((9, 1))]).transform(
             s.RawFeatureBank(features).fit_transform(textures[0] * 20)
         )
-    assert len(seen) < 100
+    assert len(seen) < 30
 
 
 def test_verbose_shows_progress(textures, capsys):
