@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numba
+import numpy as np
 from numba.extending import register_jitable
 
 Array: TypeAlias = Any
@@ -54,3 +55,9 @@ def finite_stage(function: Function) -> Function:
 def loop_stage(function: Function) -> Function:
     """Mark a CPU helper that takes arrays, so that calling it counts no references."""
     return register_jitable(_nrt=False, error_model="numpy", fastmath=_FLAGS)(function)
+
+
+@register_jitable(_nrt=True)
+def gram(rows: Array, out: Array) -> None:
+    """Write ``rows.T @ rows`` from a compiled loop. Numba's BLAS calls need reference counting."""
+    np.dot(rows.T, rows, out)

@@ -19,7 +19,7 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 import skl2emg as s
 from skl2emg.geometry import GroundDistance
 from skl2emg.metrics import mean_average_precision
-from skl2emg.mixture._full import _Points
+from skl2emg.mixture import _em
 from skl2emg.transport._index import MEASURES, MixtureIndex
 from skl2emg.transport._learning import PairObjective
 
@@ -40,13 +40,26 @@ def test_full_em_matches_scikit_learn_from_the_same_start(rng):
         3, reg_covar=1e-3, max_iter=4, tol=0, weights_init=weights, means_init=means
     )
     theirs.set_params(precisions_init=np.linalg.inv(covariances)).fit(points)
-    data = _Points(points, False, 1e-3)
-    found, score = data.converge((weights, means - data.origin, covariances), 4, 0)
-    assert score == pytest.approx(theirs.lower_bound_, rel=1e-4)
-    for ours, expected in zip(
-        found, (theirs.weights_, theirs.means_ - data.origin, theirs.covariances_)
-    ):
+    space, mixture = (
+        _em.workspace(np.float32(points), 3, False, 1e-3),
+        (weights, means, covariances),
+    )
+    assert _em.converge(space, mixture, 4, 0.0) == (3, pytest.approx(theirs.lower_bound_, rel=1e-4))
+    for ours, expected in zip(mixture, (theirs.weights_, theirs.means_, theirs.covariances_)):
         assert_allclose(ours, expected, atol=1e-3)
+
+
+def test_merging_keeps_the_moments_of_the_closest_pair(rng):
+    groups = [rng.normal(at, [1, 2, 0.5], (n, 3)) for at, n in [(0, 40), (30, 25), (1, 35)]]
+    means, covariances = (
+        np.array([moment(group) for group in groups])
+        for moment in (lambda x: x.mean(axis=0), lambda x: np.cov(x.T, bias=True))
+    )
+    mixture = np.array([0.4, 0.25, 0.35]), means, covariances
+    assert _em.merge_closest(mixture, np.empty((3, 3)), np.empty(3)) == (0, 2)
+    both = np.r_[groups[0], groups[2]]
+    for ours, expected in zip(mixture, (0.75, both.mean(axis=0), np.cov(both.T, bias=True))):
+        assert_allclose(ours[0], expected)
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "diag"])
