@@ -7,7 +7,8 @@ centred first and summed in float64, because raw second moments cancel.
 **Sliding**, for a dense grid. Cut the map into vertical bands, one step wide. Moving down one row
 of patches adds a few cells to each band's sum and removes a few. A patch is then the sum of
 neighbouring bands. Where the step does not divide the patch, each band is cut in two. Each row is
-first dealt out by column modulo step, so that neighbouring bands lie in neighbouring lanes.
+dealt out by column modulo step, so that neighbouring bands lie in neighbouring lanes, into a ring
+of rows that stays in cache until the row is removed again.
 
 **Direct**, for scattered patches, for values so wide that sliding would lose ``reg_covar`` in
 rounding, and for GPUs: each patch sums its own cells around its own centre.
@@ -16,18 +17,21 @@ Both give *packed Gaussians*: columns that hold the covariance (its lower triang
 diagonal), the mean and the count.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from skl2emg._device import CPU, device_of
-from skl2emg._jit import Array, jit, stage
+from skl2emg._jit import Array, jit, loop_stage, stage
 from skl2emg._simd import WIDTH, Column, aligned, block, column, padded, scratch, starting_at
 
-# Sliding sums err by about 1e-15 times the squared range. This keeps that 1e-4 of reg_covar.
-_MAX_SQUARED_RANGE = 1e11
+# Sliding sums err by about 1e-15 times the squared range. Features within this many roots of
+# reg_covar of their centre keep that to 1e-4 of reg_covar.
+_MAX_REACH = 1.6e5
+_CENTRE_CELLS = 17
 # What one patch of a sliding grid costs beside its step^2 cells, in cells summed directly.
 _SLIDING_OVERHEAD = 10
 
@@ -57,7 +61,6 @@ def _add_cells(
     features: Column,
     valid: Column,
     cells: Array,
-    shift: int,
     shape: tuple[int, int, bool],
 ) -> None:
     """Add signed outer products, four cells at a time. ``cells`` holds offsets, then signs."""
@@ -65,7 +68,7 @@ def _add_cells(
     centre, x = work, work[n:]
     for first in range(0, cells.shape[1], 4):
         for c in range(4):
-            offset = shift + cells[0, first + c]
+            offset = cells[0, first + c]
             x[4 * n + c] = valid[offset]
             for i in range(n):
                 x[4 * i + c] = (features[i * area + offset] - centre[i]) * x[4 * n + c]
@@ -119,8 +122,37 @@ def direct_kernel(
         sums[k] = 0.0
     for i in range(n):
         work[i] = patch[i * area]
-    _add_cells(sums, work, patch, starting_at(valid, starts, problem), cells, 0, shape)
+    _add_cells(sums, work, patch, starting_at(valid, starts, problem), cells, shape)
     _to_gaussian(sums, work, column(out, problem, 0), n, diagonal, reg_covar)
+
+
+class _Bands(NamedTuple):
+    """Equally wide bands, one step apart."""
+
+    sums: Array
+    opening: Array
+    moving: Array
+    """For each turn of the ring, the cells to add; and with them, those to remove."""
+    per_patch: int
+
+
+@loop_stage
+def _deal(row: Array, out: Array) -> None:
+    step = len(out)
+    for phase in range(step):
+        source, target = row[phase:], out[phase]
+        for k in range((len(source) + step - 1) // step):
+            target[k] = source[np.uintp(k * step)]
+
+
+@stage
+def _add_across(total: Column, sums: Array, first: int, n_terms: int, fresh: bool) -> None:
+    """Add neighbouring bands up. One entry at a time, each cache line is fetched only once."""
+    for k in range(len(sums)):
+        entry = column(sums, block(first), 0)[k]
+        for t in range(1, n_terms):
+            entry += column(sums, block(first), t)[k]
+        total[k] = entry if fresh else total[k] + entry
 
 
 @jit
@@ -128,42 +160,42 @@ def _slide(
     features: Array,
     valid: Array,
     centre: Array,
-    bands: tuple[tuple[Array, Array, Array, int], ...],
+    ring: Array,
+    bands: tuple[_Bands, ...],
     rows: tuple[int, int, int, int],
-    shape: tuple[int, int, bool],
+    diagonal: bool,
     reg_covar: float,
     doubles: Array,
     out: Array,
 ) -> None:
-    """Advance the bands' sums over some rows of patches, and write those patches' Gaussians."""
-    first_row, last_row, n_columns, row_shift = rows
-    total, work = scratch(doubles), scratch(doubles)[len(out) :]
-    for i in range(shape[0]):
+    """Advance the bands' sums over some rows of patches, and write those patches' Gaussians.
+
+    Rows before the first, with negative numbers, only fill the sums.
+    """
+    (first_row, last_row, n_columns, size), (n_slots, _, step, run) = rows, ring.shape
+    n, flat = len(features), ring.reshape(ring.size, 1)
+    total, work, shape = scratch(doubles), scratch(doubles)[len(out) :], (n, step * run, diagonal)
+    for i in range(n):
         work[i] = centre[i]
     for r in range(first_row, last_row):
-        for sums, opening, moving, n_terms in bands:
-            for first in range(0, n_columns + n_terms - 1, WIDTH):
-                band = block(first)
-                values, flags = column(features, band, 0), column(valid, band, 0)
-                cells = moving if r else opening
-                _add_cells(column(sums, band, 0), work, values, flags, cells, r * row_shift, shape)
-        for first in range(0, n_columns, WIDTH):
-            for k in range(len(out)):
-                total[k] = 0.0
-            for sums, _, _, n_terms in bands:
-                for t in range(0, n_terms - 1, 2):
-                    a, b = column(sums, block(first), t), column(sums, block(first), t + 1)
-                    for k in range(len(out)):
-                        total[k] += a[k] + b[k]
-                if n_terms & 1:
-                    a = column(sums, block(first), n_terms - 1)
-                    for k in range(len(out)):
-                        total[k] += a[k]
-            target = column(out, block(first), (r - first_row) * n_columns)
-            _to_gaussian(total, work, target, shape[0], shape[2], reg_covar)
+        for y in range(max(r * step + size - step, 0), r * step + size):
+            _deal(valid[y], ring[y % n_slots, n])
+            for i in range(n):
+                _deal(features[i, y], ring[y % n_slots, i])
+        for sums, opening, moving, per_patch in bands:
+            cells = (moving if r > 0 else opening)[r % len(moving)]
+            for first in range(0, n_columns + per_patch - 1, WIDTH):
+                values = column(flat, block(first), 0)
+                flags = values[n * step * run :]
+                _add_cells(column(sums, block(first), 0), work, values, flags, cells, shape)
+        for first in range(0, n_columns if r >= 0 else 0, WIDTH):
+            for b, some in enumerate(bands):
+                _add_across(total, some.sums, first, some.per_patch, b == 0)
+            target = column(out, block(first), (r - max(first_row, 0)) * n_columns)
+            _to_gaussian(total, work, target, n, diagonal, reg_covar)
 
 
-def _cells(width: int, columns: Array, added: range, removed: range = range(0)) -> Array:
+def _cells(width: int, columns: Array, added: Array, removed: Array = ()) -> Array:
     """List the offsets and signs of the cells in some rows and columns, in groups of four."""
     offsets = np.add.outer(np.array([*added, *removed]) * width, columns).ravel()
     cells = np.zeros((2, -(-len(offsets) // 4) * 4), np.int64)
@@ -172,27 +204,22 @@ def _cells(width: int, columns: Array, added: range, removed: range = range(0)) 
     return cells
 
 
-@jit
-def _deal(rows: Array, out: Array) -> None:
-    step = out.shape[1]
-    for r in range(len(rows)):
-        for phase in range(step):
-            source, target = rows[r, phase:], out[r, phase]
-            count = (len(source) + step - 1) // step
-            for k in range(count):
-                target[k] = source[np.uintp(k * step)]
-            for k in range(count, len(target)):
-                target[np.uintp(k)] = 0
-
-
-def _dealt(planes: Array, step: int) -> Array:
-    """Lay each row out as ``step`` runs of its columns. The result is one long column."""
-    rows = planes.reshape(-1, planes.shape[-1])
-    shape = len(rows), step, -(-rows.shape[1] // step)
-    out = np.empty((math.prod(shape) + WIDTH, 1), planes.dtype)
-    out[-WIDTH:] = 0  # The last block of lanes reads this far.
-    _deal(rows, out[:-WIDTH].reshape(shape))
-    return out
+@lru_cache(64)
+def _schedule(size: int, step: int, n_planes: int, run: int) -> list[tuple[Array, Array, int]]:
+    """Return, for each kind of band, all but the sums of its `_Bands`."""
+    (n_whole, remainder), n_turns = divmod(size, step), -(-size // step) + 1
+    phases, width = np.arange(step) * run, n_planes * step * run
+    removed = np.arange(-step, (n_turns - 1) * step).reshape(n_turns, step)
+    added, removed = (removed + size) % removed.size, removed % removed.size
+    return [
+        (
+            np.array([_cells(width, columns, rows) for rows in added]),
+            np.array([_cells(width, columns, *rows) for rows in zip(added, removed)]),
+            per_patch,
+        )
+        for columns, per_patch in [(phases[:remainder], n_whole + 1), (phases[remainder:], n_whole)]
+        if len(columns)
+    ]
 
 
 def _sliding(
@@ -200,24 +227,24 @@ def _sliding(
 ) -> Iterator[tuple[Array, int]]:
     n, height, width = features.shape
     size, step, n_entries = patches.size, patches.step, patches.n_entries(n)
-    n_rows, n_columns, run = patches.count(height), patches.count(width), -(-width // step)
-    n_whole, remainder = divmod(size, step)
-    bands, phases, stride = [], np.arange(step) * run, run * step
-    for columns, n_terms in [(phases[:remainder], n_whole + 1), (phases[remainder:], n_whole)]:
-        if len(columns):
-            sums = aligned((n_entries, padded(n_columns + n_terms + WIDTH)), np.float64)
-            sums[:] = 0
-            moving = _cells(stride, columns, range(size - step, size), range(-step, 0))
-            bands.append((sums, _cells(stride, columns, range(size)), moving, n_terms))
+    n_rows, n_columns = patches.count(height), patches.count(width)
+    run = -(-width // (step * WIDTH)) * WIDTH
+    bands = tuple(
+        _Bands(aligned((n_entries, padded(run + WIDTH)), np.float64), *schedule)
+        for schedule in _schedule(size, step, n + 1, run)
+    )
+    n_turns = len(bands[0].moving)
+    ring = aligned((n_turns * step, n + 1, step, run), features.dtype)
+    for empty in (ring, *(some.sums for some in bands)):
+        empty.fill(0)
     per_batch = min(max(1, batch // n_columns), n_rows)
     out = aligned((n_entries, padded(per_batch * n_columns + WIDTH)), np.float64)
     doubles = aligned((n_entries + 5 * (n + 1), WIDTH), np.float64)
-    source = _dealt(features, step), _dealt(valid, step), centre, tuple(bands)
+    settings = patches.diagonal, patches.reg_covar
     for first in range(0, n_rows, per_batch):
         last = min(first + per_batch, n_rows)
-        rows = (first, last, n_columns, step * stride)
-        shape = (n, height * stride, patches.diagonal)
-        _slide(*source, rows, shape, patches.reg_covar, doubles, out)
+        rows = (first or 2 - n_turns, last, n_columns, size)
+        _slide(features, valid, centre, ring, bands, rows, *settings, doubles, out)
         yield out, (last - first) * n_columns
 
 
@@ -261,6 +288,21 @@ def _direct(
         yield out, count
 
 
+@jit
+def _centre_within(planes: Array, reach: float, centre: Array) -> bool:
+    """Write the mean of a few cells, and tell whether all features lie within reach of it."""
+    n_far = 0
+    for i in range(len(planes)):
+        values, total = planes[i], 0.0
+        for k in range(_CENTRE_CELLS):
+            total += values[k * len(values) // _CENTRE_CELLS]
+        centre[i] = total / _CENTRE_CELLS
+        middle = centre[i]
+        for k in range(len(values)):
+            n_far += abs(values[k] - middle) > reach
+    return n_far == 0
+
+
 def local_gaussians(
     features: Array, valid: Array | None, patches: Patches, picks: Array | None
 ) -> Iterator[tuple[Array, int]]:
@@ -285,9 +327,9 @@ def local_gaussians(
     batch = max(WIDTH, device.batch_bytes // (8 * patches.n_entries(n)))
     sliding_cost = n_patches * (patches.step**2 + _SLIDING_OVERHEAD)
     if device is CPU and patches.step < patches.size and sliding_cost < n_picks * patches.size**2:
-        low, high = (f(features, axis=(1, 2)).astype(float) for f in (np.min, np.max))
-        if (high - low).max() ** 2 < _MAX_SQUARED_RANGE * patches.reg_covar:
-            batches = _sliding(features, flags, (low + high) / 2, patches, batch)
+        centre, reach = np.empty(n, features.dtype), _MAX_REACH * patches.reg_covar**0.5
+        if _centre_within(features.reshape(n, -1), reach, centre):
+            batches = _sliding(features, flags, centre, patches, batch)
             return batches if picks is None else _picked(batches, picks)
     picks = np.arange(n_patches) if picks is None else picks
     return _direct(features, device.xp.asarray(flags), patches, picks, batch)

@@ -26,11 +26,8 @@ class Cue(NamedTuple):
     radius: int = 0
     """How far from a pixel its value reads."""
     needs_color: bool = False
-
-
-def _derivatives(operator: str, order: int, tile: Tile) -> Iterable[Array]:
-    # Signed responses of so many small masks are linearly dependent.
-    return map(tile.xp.abs, tile.responses(operator, order))
+    absolute: bool = False
+    """Whether the planes lose their signs."""
 
 
 def _rgb(tile: Tile) -> Iterable[Array]:
@@ -86,9 +83,13 @@ CUES = {
         f"invariants-{sigma}": Cue(partial(_invariants, sigma), 3, int(np.ceil(3 * sigma)))
         for sigma in (0.7, 1.4, 2.8, 5.6)
     },
+    # Signed responses of so many small masks are linearly dependent.
     **{
         operator + suffix: Cue(
-            partial(_derivatives, operator, order), 2, order * (max(masks[0].shape) // 2)
+            partial(Tile.responses, operator=operator, order=order),
+            2,
+            order * (max(masks[0].shape) // 2),
+            absolute=True,
         )
         for operator, masks in OPERATORS.items()
         for order, suffix in enumerate(["", "-2", "-3", "-4"], start=1)
@@ -160,6 +161,10 @@ def compute_cues(names: Sequence[str], tile: Tile, crop: tuple[slice, slice]) ->
     """Return a part of the tile's cues, as an (n, height, width) float32 array."""
     shape = (count_channels(names, len(tile.bands)), *tile.grey[crop].shape)
     out = tile.xp.empty(shape, np.float32)
-    for k, plane in enumerate(plane for name in names for plane in CUES[name].compute(tile)):
-        out[k] = plane[crop]
+    planes = ((cue, plane) for cue in map(CUES.__getitem__, names) for plane in cue.compute(tile))
+    for k, (cue, plane) in enumerate(planes):
+        if cue.absolute:
+            tile.xp.abs(plane[crop], out=out[k])
+        else:
+            out[k] = plane[crop]
     return out
