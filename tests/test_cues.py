@@ -167,10 +167,11 @@ def test_hog_matches_a_direct_sum(photograph):
     )
 
 
-def test_lbp_counts_uniform_patterns(photograph):
+@pytest.mark.parametrize("step", [1, 2, 3, 6, 12, 24])
+def test_lbp_counts_uniform_patterns(photograph, step):
     ring = [(0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)]
     codes = sum(
-        (photograph[8 + r : 24 + r, 24 + c : 40 + c] > photograph[8:24, 24:40]) << k
+        (photograph[24 + r : 40 + r, 48 + c : 64 + c] > photograph[24:40, 48:64]) << k
         for k, (r, c) in enumerate(ring)
     )
     uniform = [
@@ -178,7 +179,8 @@ def test_lbp_counts_uniform_patterns(photograph):
     ]
     counts = [(codes == code).sum() for code in uniform]
     expected = np.sqrt(np.r_[counts, 256 - sum(counts)] / 256)
-    assert_allclose(dense(photograph, "lbp", step=8).reshape(6, 8, 59)[1, 3], expected, atol=1e-4)
+    found = dense(photograph, "lbp", step=step).reshape((len(photograph) - 16) // step + 1, -1, 59)
+    assert_allclose(found[24 // step, 48 // step], expected, atol=1e-4)
 
 
 def test_hist_shares_colours_trilinearly():

@@ -2,17 +2,18 @@
 
 Each pixel votes into a few planes. Smoothing a plane gives, at every pixel, one entry of the
 histogram of a spatial bin centred there. A descriptor then only reads a grid of bin centres,
-weights them and normalises.
+weights them and normalises. LBP has too many planes for that, and first counts its votes in the
+largest square cells that all its patches are made of.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 import numpy as np
 
-from skl2emg._device import device_of
 from skl2emg._jit import Array, stage
 from skl2emg._simd import Column, column, padded, starting_at
 from skl2emg.cues._tile import Tile
@@ -28,22 +29,28 @@ _LBP_TIE = 1e-6
 _RING = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
 
 
+@cache
 def _uniform_labels() -> Array:
     """Number the 58 patterns with at most two changes around the ring; the rest are 58."""
     codes = np.arange(256)
     uniform = np.bitwise_count(codes ^ ((codes >> 1) | (codes & 1) << 7)) <= 2
-    return np.where(uniform, np.cumsum(uniform) - 1, 58).astype(np.uint8)
+    return np.where(uniform, np.cumsum(uniform) - 1, 58)
 
 
-def _patterns(tile: Tile) -> Iterator[Array]:
+def _patterns(tile: Tile, inner: tuple[slice, slice], cell: int) -> Array:
+    """Return the (59, rows, columns) share of each pattern, in the cells of a part of a tile."""
     xp, (height, width) = tile.xp, tile.grey.shape
     framed, threshold = xp.pad(tile.grey, 1, mode="edge"), tile.grey + _LBP_TIE
     codes = xp.zeros((height, width), xp.uint8)
     for bit, (r, c) in enumerate(_RING):
         brighter = framed[1 + r : 1 + r + height, 1 + c : 1 + c + width] > threshold
-        codes |= brighter.astype(xp.uint8) << bit
-    labels = xp.asarray(_uniform_labels())[codes]
-    return ((labels == k).astype(xp.float32) for k in range(59))
+        codes += brighter * xp.uint8(1 << bit)
+    rows, columns = (xp.arange(length) // cell for length in codes[inner].shape)
+    shape = 59, len(rows) // cell, len(columns) // cell
+    places = xp.asarray(_uniform_labels() * shape[1] * shape[2]).take(codes[inner])
+    places += rows[:, None] * shape[2] + columns
+    counts = xp.bincount(places.ravel(), minlength=math.prod(shape))
+    return counts.astype(xp.float32).reshape(shape) / cell**2
 
 
 def _colours(tile: Tile) -> Iterator[Array]:
@@ -54,13 +61,6 @@ def _colours(tile: Tile) -> Iterator[Array]:
         for band in tile.bands.clip(0, 1)
     ]
     return (r * g * b for r, g, b in product(*shares))
-
-
-_BOX_VOTES = {
-    "hog": lambda tile: tile.orientations(tile.grey, 9, np.pi),
-    "lbp": _patterns,
-    "hist": _colours,
-}
 
 
 @stage
@@ -125,32 +125,47 @@ class HistogramGrid:
         """How far beyond its span a descriptor reads."""
         return self.bin_size + math.ceil(self.bin_size / 2) + 1
 
-    def planes(self, tile: Tile) -> Array:
-        """Return the smoothed votes of a tile, as (n_planes, height, width)."""
-        size, out = self.bin_size, tile.xp.empty((self.n_planes, *tile.grey.shape), np.float32)
-        if "sift" not in self.kind:
-            for k, votes in enumerate(_BOX_VOTES[self.kind](tile)):
-                out[k] = tile.device.box(votes, size)
-            return out
+    @property
+    def cell(self) -> int:
+        """The side, in pixels, of one entry of the planes."""
+        return math.gcd(self.bin_size, self.step) if self.kind == "lbp" else 1
+
+    def _planes(self, tile: Tile, inner: tuple[slice, slice]) -> tuple[Array, tuple[int, int]]:
+        """Return the smoothed votes, and the entry where the tile's inner part starts."""
+        size, device, corner = self.bin_size, tile.device, (inner[0].start, inner[1].start)
+        if self.kind == "lbp":
+            votes, corner = _patterns(tile, inner, self.cell), (0, 0)
+        elif self.kind == "hist":
+            votes = _colours(tile)
+        elif self.kind == "hog":
+            votes = tile.orientations(tile.grey, 9, np.pi)
+        else:
+            votes = tile.orientations(tile.smooth(size / 6) if self.smooth else tile.grey, 8)
         triangle = np.bartlett(2 * size + 1)[1:-1] / size
-        for k, votes in enumerate(
-            tile.orientations(tile.smooth(size / 6) if self.smooth else tile.grey, 8)
-        ):
-            out[k] = tile.device.correlate_separable(votes, triangle, triangle)
-        return out
+        for k, plane in enumerate(votes):
+            if not k:
+                out = tile.xp.empty((self.n_planes, *plane.shape), np.float32)
+            out[k] = (
+                device.correlate_separable(plane, triangle, triangle)
+                if "sift" in self.kind
+                else device.box(plane, size // self.cell)
+            )
+        return out, corner
 
     def _bins(self) -> tuple[Array, Array]:
         """Return the centres of the spatial bins along a side of the span, and their weights."""
         size, bins = self.bin_size, np.arange(HISTOGRAMS[self.kind][0])
         if "sift" not in self.kind:
-            return bins * size + size // 2, np.ones(len(bins))
+            return (bins * size + size // 2) // self.cell, np.ones(len(bins))
         # VLFeat's flat window: each bin takes the mean of a Gaussian of two bins over itself.
         distances = np.add.outer((bins - 1.5) * size, np.arange(1 - size, size))
         return bins * size, np.exp(-0.5 * (distances / (2 * size)) ** 2).mean(axis=1)
 
-    def descriptors(self, planes: Array, rows: Array, columns: Array) -> Iterator[Array]:
-        """Yield (n_features, count) batches for spans that start at these pixels of the planes."""
-        device = device_of(planes)
+    def descriptors(
+        self, tile: Tile, inner: tuple[slice, slice], rows: Array, columns: Array
+    ) -> Iterator[Array]:
+        """Yield (n_features, count) batches for some places of the grid on a tile's inner part."""
+        (planes, corner), device = self._planes(tile, inner), tile.device
         n_planes, height, width = planes.shape
         centres, weights = self._bins()
         spatial = np.add.outer(centres * width, centres)
@@ -159,7 +174,8 @@ class HistogramGrid:
         layout = device.xp.asarray(offsets), device.xp.asarray(weights)
         clip = 1.0 if self.kind in ("lbp", "hist") else _CLIP
         root = self.kind in ("lbp", "hist", "rootsift")
-        starts, batch = rows * width + columns, device.batch_bytes // (8 * len(offsets))
+        starts = (rows * width + columns) * (self.step // self.cell) + corner[0] * width + corner[1]
+        batch = device.batch_bytes // (8 * len(offsets))
         for first in range(0, len(starts), batch):
             count = min(batch, len(starts) - first)
             out = device.empty((len(offsets), padded(count)), np.float32)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import cv2
@@ -59,12 +60,14 @@ def _resized(plane: Array, shape: tuple[int, int]) -> Array:
     return cv2.resize(plane, shape[::-1], interpolation=method)
 
 
+@lru_cache
 def _level(image_shape: tuple[int, int], shape: Any) -> Level:
     """Return the grid that covers an image evenly."""
     down, across = image_shape[0] / shape[0], image_shape[1] / shape[1]
     return Level(tuple(shape), (down / 2 - 0.5, across / 2 - 0.5), (down, across), down)
 
 
+@lru_cache
 def subgrid(level: Level, span: int, step: int, size: float) -> Level:
     """Return the grid of squares of ``span`` cells, ``step`` apart, that fit inside a level."""
     n_rows, n_columns = ((length - span) // step + 1 for length in level.shape)
@@ -228,9 +231,9 @@ class HistogramReader(_ImageReader):
 
     def read(self, window: Window) -> Iterator[Array]:
         view, grid = self._parts[window.level]
-        tile, _ = self._tile(view, covered(window, 0, grid.span, grid.step), grid.radius)
-        rows, columns = (c * grid.step - corner for c, corner in zip(window.cells(), tile.corner))
-        return grid.descriptors(grid.planes(tile), rows, columns)
+        tile, inner = self._tile(view, covered(window, 0, grid.span, grid.step), grid.radius)
+        rows, columns = map(window.picked, np.indices(window.shape))
+        return grid.descriptors(tile, inner, rows, columns)
 
 
 def _as_block(picture: Picture, window: Window, device: Device) -> Array:

@@ -54,10 +54,9 @@ class Window(NamedTuple):
         """Return this window's part of a level's validity."""
         return None if valid is None else valid[self.rows, self.columns]
 
-    def cells(self) -> tuple[Array, Array]:
-        """Return the row and the column, in the level, of each cell to evaluate."""
-        rows, columns = (grid.ravel() for grid in np.mgrid[self.rows, self.columns])
-        return (rows, columns) if self.picks is None else (rows[self.picks], columns[self.picks])
+    def picked(self, values: Array) -> Array:
+        """Return, of one value for each of the window's cells, those of the cells to evaluate."""
+        return values.ravel() if self.picks is None else values.ravel()[self.picks]
 
 
 def once(method: Callable[..., Value]) -> Callable[..., Value]:
@@ -154,8 +153,9 @@ class Reader:
 
     def numbers(self, window: Window) -> Array:
         """Return the places of a window's picked cells in the list of all cells."""
-        rows, columns = window.cells()
-        return self.starts()[window.level] + rows * self.levels[window.level].shape[1] + columns
+        rows, columns = (np.arange(span.start, span.stop) for span in window[1:3])
+        firsts = self.starts()[window.level] + rows * self.levels[window.level].shape[1]
+        return window.picked(np.add.outer(firsts, columns))
 
     @once
     def listed(self) -> Array:

@@ -88,8 +88,7 @@ class Pool(Reduction):
             self.pyramid.finest(level.centres(np.r_[span], axis), reader.image_shape[axis], axis)
             for axis, span in enumerate([window.rows, window.columns])
         )
-        cells = np.add.outer(rows * self.pyramid.shape[1], columns).ravel()
-        return cells if window.picks is None else cells[window.picks]
+        return window.picked(np.add.outer(rows * self.pyramid.shape[1], columns))
 
     def visit(self, reader: Reader, index: int) -> Iterator[Any]:
         check_width(reader, self.coder.n_features)
