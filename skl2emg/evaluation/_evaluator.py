@@ -90,6 +90,14 @@ def _on_backend(task: Callable[[Any], Any], arguments: Iterable[Any], n_jobs: in
             yield from parallel(joblib.delayed(_run)(task, argument) for argument in wave)
 
 
+def _stream(tasks: Iterable[Callable[[], Any]], total: int, n_jobs: int, local: bool) -> Generator:
+    with single_threaded:
+        if local:
+            yield from _on_threads(operator.call, tasks, min(n_jobs, total))
+        else:
+            yield from _on_backend(operator.call, tasks, n_jobs)
+
+
 @dataclass(frozen=True)
 class Evaluator:
     """The settings that every evaluating step takes, and the name on its progress bar."""
@@ -108,13 +116,8 @@ class Evaluator:
         n_jobs = self.n_jobs or get_active_backend()[1] or default
         return backend.effective_n_jobs(n_jobs), local
 
-    def _stream(self, function: Callable[[Any], Any], arguments: Iterable[Any]) -> Generator:
-        n_jobs, local = self._workers()
-        with single_threaded:
-            yield from (_on_threads if local else _on_backend)(function, arguments, n_jobs)
-
-    def _progress(self, total: int, unit: str) -> Any:
-        return tqdm(total=total, desc=self.label, unit=unit, leave=False, disable=not self.verbose)
+    def _progress(self, values: Iterator[Any], total: int, unit: str) -> Iterable[Any]:
+        return tqdm(values, self.label, total, leave=False, unit=unit) if self.verbose else values
 
     def map(self, function: Callable[[Any], Any], arguments: Iterable[Any]) -> list[Any]:
         """Apply a function to each argument on this process's threads, and keep the order."""
@@ -127,13 +130,9 @@ class Evaluator:
         self, tasks: Iterable[Callable[[], Any]], total: int, use: Callable[[Any], None]
     ) -> None:
         """Run tasks on the workers, and use their results in order as they come."""
-        with (
-            closing(self._stream(operator.call, tasks)) as results,
-            self._progress(total, "block") as bar,
-        ):
-            for result in results:
+        with closing(_stream(tasks, total, *self._workers())) as results:
+            for result in self._progress(results, total, "block"):
                 use(result)
-                bar.update()
 
     def cached(self, compute: Callable[[], Any], items: Sequence[Item], *settings: Any) -> Any:
         """Return ``compute()``, from the memory if these items and settings were seen before."""
@@ -158,12 +157,13 @@ class Evaluator:
                     out[index] = value
                     del todo[index]
         results = self._reduce([items[index] for index in todo], reduction)
-        with closing(results), self._progress(len(todo), "image") as bar:
-            for (index, key), value in zip(todo.items(), results):
+        with closing(results):
+            for value, (index, key) in zip(
+                self._progress(results, len(todo), "image"), todo.items()
+            ):
                 out[index] = value
                 if store:
                     store.put(key, value)
-                bar.update()
         return out
 
     def _reduce(self, items: Sequence[Item], reduction: Reduction) -> Generator:
@@ -179,7 +179,7 @@ class Evaluator:
             for job, n in zip(jobs, n_parts)
             for k in range(n)
         )
-        with closing(self._stream(operator.call, tasks)) as results:
+        with closing(_stream(tasks, sum(n_parts), n_jobs, local)) as results:
             for job, n in zip(jobs, n_parts):
                 yield (
                     next(results) if n == 1 else job.finish(chain.from_iterable(islice(results, n)))

@@ -11,14 +11,22 @@ from threadpoolctl import ThreadpoolController
 
 
 @cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    # OpenCV 4 brings a BLAS that was built without threads, and says nothing of the user.
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [one for one in libraries if getattr(one, "threading_layer", None) != "disabled"]
 
 
-def _let_go() -> None:
-    """Let other threads set limits. threadpoolctl reserves that until a ``with`` block ends."""
-    with _blas().limit(limits=None):
-        pass
+@cache
+def _no_library() -> Any:
+    return ThreadpoolController().select(user_api=[])
+
+
+def _set_blas(counts: list[int]) -> None:
+    # threadpoolctl lets other threads set limits again only when a ``with`` block ends.
+    with _no_library().limit():
+        for library, count in zip(_blas(), counts):
+            library.set_num_threads(count)
 
 
 class _SingleThreaded:
@@ -33,19 +41,16 @@ class _SingleThreaded:
     def allowed(self) -> int:
         """Return the number of threads that the user's settings allow."""
         with self._lock:
-            if self._depth:
-                return self._allowed
-            # OpenCV 4 brings a BLAS that was built without threads, and says nothing of the user.
-            threaded = [one for one in _blas().info() if one.get("threading_layer") != "disabled"]
-            counts = [library["num_threads"] for library in threaded]
-            return min(counts) if counts else joblib.cpu_count()
+            if not self._depth:
+                self._counts = [library.num_threads for library in _blas()]
+            return min(self._counts) if self._counts else joblib.cpu_count()
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._depth:
-                self._allowed: int = self.allowed()
-                self._opencv, self._limits = cv2.getNumThreads(), _blas().limit(limits=1)
-                _let_go()
+                self.allowed()
+                self._opencv = cv2.getNumThreads()
+                _set_blas([1] * len(self._counts))
                 # Setting 1 joins OpenCV's workers, and hangs in a forked process, which has none.
                 if self._opencv > 1:
                     cv2.setNumThreads(0)
@@ -55,8 +60,7 @@ class _SingleThreaded:
         with self._lock:
             self._depth = max(self._depth - 1, 0)
             if not self._depth:
-                self._limits.restore_original_limits()
-                _let_go()
+                _set_blas(self._counts)
                 if self._opencv > 1:
                     cv2.setNumThreads(self._opencv)
 

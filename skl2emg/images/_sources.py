@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-import zlib
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -94,7 +94,8 @@ class ArraySource(Source):
                 yield np.ascontiguousarray(part.mask)
 
     def _checksum(self) -> list[int]:
-        return [zlib.crc32(buffer) for buffer in self._buffers()]
+        # This is several times as fast as zlib's, which would cost as much as a PCA.
+        return [imagecodecs.deflate_crc32(buffer) for buffer in self._buffers()]
 
     def pixels(self) -> Array:
         if self._checksum() != self._fingerprint:
