@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from skl2emg._device import get_device
 from skl2emg._jit import Array
 from skl2emg.evaluation import Evaluator
+from skl2emg.geometry import EMBEDDINGS
 
 
 class Rule(NamedTuple):
@@ -79,6 +80,7 @@ _RULES = {
     "channel_order": one_of("rgb", "bgr"),
     "covariance_type": one_of("full", "diag"),
     "device": one_of("cpu", "cuda"),
+    "embedding": one_of("auto", *EMBEDDINGS),
     "gamma": POSITIVE,
     "ground": one_of("spd", "product", None),
     "intensity_range": Rule(lambda x: _RANGE.holds(x) and x[0] < x[1], "(low, high)") | NONE,

@@ -1,9 +1,8 @@
 """The two steps of the L2EMG descriptor: estimate local Gaussians, and embed them."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
-from skl2emg.geometry import EMBEDDINGS
 from skl2emg.images import listed
 from skl2emg.items import (
     Descriptors,
@@ -15,7 +14,7 @@ from skl2emg.items import (
     as_items,
 )
 from skl2emg.moments import Patches
-from skl2emg.steps import StatelessStep, as_tuple, one_of
+from skl2emg.steps import StatelessStep, as_tuple
 
 
 class LocalGaussianExtractor(StatelessStep):
@@ -94,8 +93,6 @@ class LogEuclideanEmbedder(StatelessStep):
     (5, 171)
     """
 
-    _rules: ClassVar = {"embedding": one_of("auto", *EMBEDDINGS)}
-
     def __init__(self, embedding: str = "auto", *, normalize: bool = False) -> None:
         self.embedding = embedding
         self.normalize = normalize
@@ -115,7 +112,6 @@ class LogEuclideanEmbedder(StatelessStep):
                     f'embedding={self.embedding!r} needs covariance_type="full". For diagonal '
                     'covariances use embedding="de".'
                 )
-        embedding = "ie-left" if self.embedding == "auto" else self.embedding
-        settings = {"embedding": embedding, "normalize": self.normalize}
+        settings = {"embedding": self.embedding, "normalize": self.normalize}
         recipe = Recipe(EmbeddingReader, self._evaluator(), **settings)
         return ItemList(Descriptors(item, recipe) for item in items)

@@ -1,16 +1,20 @@
 """L2EMG descriptors at given keypoints, in the manner of OpenCV."""
 
-import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, ClassVar
 
 import cv2
 import numpy as np
 
 from skl2emg._jit import Array
-from skl2emg.cues import CUES, cue_names
+from skl2emg.coding import signed_root, unit_rows
+from skl2emg.cues import CUES, Tile, compute_cues, cue_names
 from skl2emg.descriptors._banks import RawFeatureBank
-from skl2emg.descriptors._gaussians import LocalGaussianExtractor, LogEuclideanEmbedder
+from skl2emg.evaluation import single_threaded
+from skl2emg.geometry._lane_embeddings import embed_packed
+from skl2emg.images import Picture
+from skl2emg.moments import Patches, local_gaussians
 from skl2emg.steps import FLAG, NONE, POSITIVE, Estimator, integer
 
 _KEYPOINTS_PER_MOSAIC = 1024
@@ -112,44 +116,50 @@ class KeypointDescriptorExtractor(Estimator):
             pyramid.append(np.atleast_3d(cv2.pyrDown(pyramid[-1])))
         margin = max(CUES[name].radius for name in names)
         inside = [k for k in keypoints if -0.5 <= k.pt[0] < width and -0.5 <= k.pt[1] < height]
-        patches = [(k, self._patch(pyramid, k, size + 2 * margin)) for k in inside]
-        core = slice(margin, margin + size)
-        patches = [(k, p) for k, p in patches if np.isfinite(p[core, core]).mean() > 0.5]
-        # A blank patch gives even an empty result its width.
-        tiles = [p for _, p in patches] or [
-            np.zeros((size + 2 * margin,) * 2 + pyramid[0].shape[2:])
-        ]
-        batches = [
-            tiles[k : k + _KEYPOINTS_PER_MOSAIC]
-            for k in range(0, len(tiles), _KEYPOINTS_PER_MOSAIC)
-        ]
-        descriptors = np.concatenate([self._describe(batch, names, core) for batch in batches])
-        return tuple(k for k, _ in patches), descriptors[: len(patches)]
+        kept: list[Any] = []
+        core, parts = slice(margin, margin + size), []
+        for first in range(0, len(inside) or 1, _KEYPOINTS_PER_MOSAIC):
+            some = inside[first : first + _KEYPOINTS_PER_MOSAIC]
+            tiles = self._resample(pyramid, some, size + 2 * margin)
+            usable = np.isfinite(tiles[:, core, core]).mean(axis=(1, 2, 3)) > 0.5
+            kept += compress(some, usable)
+            # A blank patch gives even an empty result its width.
+            tiles = tiles[usable] if usable.any() else np.zeros((1, *tiles.shape[1:]), np.float32)
+            with single_threaded:
+                parts.append(self._describe(tiles, names, margin)[: usable.sum()])
+        descriptors = np.ascontiguousarray(np.concatenate(parts))
+        return tuple(kept), unit_rows(signed_root(descriptors)) if self.normalize else descriptors
 
-    def _patch(self, pyramid: list[Array], keypoint: Any, side: int) -> Array:
-        """Resample a neighbourhood, from the coarsest octave that has enough pixels."""
-        zoom = 1.0
-        if self.magnification is not None and keypoint.size > 0:
-            zoom = self.magnification * keypoint.size / self.patch_size
-        octave = min(max(math.floor(math.log2(zoom)), 0), len(pyramid) - 1)
-        angle = math.radians(keypoint.angle) if self.oriented and keypoint.angle != -1 else 0.0
-        cos, sin = math.cos(angle), math.sin(angle)
-        turn = zoom * np.array([[cos, -sin], [sin, cos]])
-        warp = np.c_[turn, keypoint.pt - turn.sum(axis=1) * (side - 1) / 2] / 2**octave
+    def _resample(self, pyramid: list[Array], keypoints: Sequence[Any], side: int) -> Array:
+        """Return each neighbourhood, taken from the coarsest octave that has enough pixels."""
+        x, y, sizes, degrees = np.reshape([(*k.pt, k.size, k.angle) for k in keypoints], (-1, 4)).T
+        zooms = sizes * (self.magnification or 0) / self.patch_size
+        zooms = np.where(zooms > 0, zooms, 1.0)
+        octaves = np.floor(np.log2(zooms)).clip(0, len(pyramid) - 1).astype(int)
+        angles = np.radians(degrees) * (self.oriented & (degrees != -1))
+        cos, sin, half = zooms * np.cos(angles), zooms * np.sin(angles), (side - 1) / 2
+        warps = np.array([[cos, -sin, x - (cos - sin) * half], [sin, cos, y - (sin + cos) * half]])
+        warps = np.ascontiguousarray((warps / 2**octaves).transpose(2, 0, 1))
+        tiles = np.empty((len(keypoints), side, side, pyramid[0].shape[2]), np.float32)
         flags, border = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
-        patch = cv2.warpAffine(pyramid[octave], warp, (side, side), flags=flags, borderMode=border)
-        return np.atleast_3d(patch)
+        for tile, octave, warp in zip(tiles, octaves, warps):
+            cv2.warpAffine(pyramid[octave], warp, (side, side), tile, flags, border)
+        return tiles
 
-    def _describe(self, tiles: list[Array], names: Sequence[str], core: slice) -> Array:
-        """Measure cues on a stack of tiles, cut the margins away, and embed one Gaussian each."""
-        size, measured = self.patch_size, [name for name in names if name != "location"]
-        bank = RawFeatureBank(measured or "intensity", intensity_range=(0, 1))
-        cues = np.asarray(bank.fit_transform([np.concatenate(tiles)])[0])
-        cues = cues.reshape(len(tiles), -1, *cues.shape[1:])[:, core, core]
+    def _describe(self, tiles: Array, names: Sequence[str], margin: int) -> Array:
+        """Measure cues on a stack of tiles, and embed the Gaussian inside each one's margins."""
+        (count, side, _, n_bands), size = tiles.shape, int(self.patch_size)
+        mosaic = Picture(tiles.reshape(count * side, side, n_bands))
+        bands = np.ascontiguousarray(mosaic.pixels.transpose(2, 0, 1))
+        names = sorted(names, key=lambda name: name == "location")  # It comes last.
+        cues = compute_cues(names, Tile(bands, (0, 0), (size, size)), np.s_[:, :])
         if "location" in names:
-            grid = np.indices((size, size), np.float32).transpose(1, 2, 0) / size
-            cues = np.concatenate([cues, np.broadcast_to(grid, (len(tiles), *grid.shape))], axis=3)
-        extractor = LocalGaussianExtractor(size, size, reg_covar=self.reg_covar)
-        gaussians = extractor.transform([cues.reshape(-1, *cues.shape[2:])])
-        embedder = LogEuclideanEmbedder(self.embedding, normalize=self.normalize)
-        return np.asarray(embedder.transform(gaussians)[0])
+            cues[-2:] = np.tile(np.indices((side, side)) - margin, (count, 1)) / size
+        patches = Patches(size, 1, False, float(self.reg_covar))
+        picks = (side * np.arange(count) + margin) * patches.count(side) + margin
+        return np.concatenate(
+            [
+                embed_packed(packed, n, len(cues), self.embedding, False, patches.reg_covar).T
+                for packed, n in local_gaussians(cues, mosaic.valid, patches, picks)
+            ]
+        )

@@ -140,6 +140,7 @@ def _lovric_loge(gaussian: Column, doubles: Column, singles: Column, n: int, rul
 
 
 _FORMS = {
+    "auto": _ie_left,
     "ie-left": _ie_left,
     "ie-right": _ie_right,
     "de": _de,
@@ -200,7 +201,8 @@ def _layout(embedding: str, n: int) -> tuple[Array, Array]:
         entries, weights = entries[:-1], np.ones(len(entries) - 1)
     elif embedding in ("skovgaard", "amari"):
         entries, weights = np.r_[row(n) + np.arange(n), entries], np.r_[np.ones(n), weights]
-    return entries, (weights / (2 if embedding.startswith("ie-") else 1)).astype(np.float32)
+    halved = embedding in ("auto", "ie-left", "ie-right")
+    return entries, (weights / (2 if halved else 1)).astype(np.float32)
 
 
 def descriptor_length(embedding: str, n: int, diagonal: bool) -> int:
