@@ -81,3 +81,25 @@ def test_reaching_the_limit_raises(monkeypatch):
     monkeypatch.setattr(_sr_emd, "solve_pairs", lambda *arguments: arguments[6].fill(np.nan))
     with pytest.raises(RuntimeError, match="limit"):
         sr_emd([1], [1], [[1]], 1)
+
+
+def exact_emd(a, b, cost):
+    sides = [_sr_emd.Weights(side, np.array([0, len(side)])) for side in (a, b)]
+    return _sr_emd.transport(*sides, cost, 0.0)[0].item()
+
+
+@pytest.mark.parametrize("kind", ["plain", "large", "ties", "zeros"])
+@pytest.mark.parametrize(("scale", "power"), [(1, 1), (1e-20, 1), (1e12, 1), (1, 8)])
+def test_without_lam_it_is_pots_emd(rng, monkeypatch, kind, scale, power):
+    monkeypatch.delattr(_sr_emd, "_pot_emd")
+    for _ in range(50):
+        a, b, cost = problem(rng, kind)
+        if a.any() and b.any():
+            a, b, cost = a / a.sum(), b / b.sum(), cost**power
+            expected = pytest.approx(ot.emd2(a, b, cost), rel=1e-9, abs=1e-12)
+            assert exact_emd(a, b, scale * cost) / scale == expected
+
+
+def test_pot_finishes_an_exact_emd_that_reaches_the_limit(monkeypatch):
+    monkeypatch.setattr(_sr_emd, "solve_pairs", lambda *arguments: arguments[6].fill(np.nan))
+    assert exact_emd(np.array([0.25, 0.75]), np.ones(1), np.array([[4.0], [8.0]])) == 7

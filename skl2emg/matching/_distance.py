@@ -145,7 +145,7 @@ class MixtureDistance(MixtureStep):
     Parameters
     ----------
     measure : {"sr-emd", "emd", "emd-kl", "match-kl", "gqfd"}, default="sr-emd"
-        `sr_emd` or POT's exact EMD, on the ground distance; the exact EMD on the symmetric KL
+        `sr_emd` or the exact EMD, on the ground distance; the exact EMD on the symmetric KL
         divergence; Match-KL, averaged both ways and clipped at 0; or the Gaussian quadratic form
         distance, with the training mixtures' total variance as its width.
     ground : {"spd", "product"}, optional

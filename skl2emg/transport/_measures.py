@@ -13,8 +13,6 @@ from skl2emg.geometry._matrices import outer
 from skl2emg.geometry._pairwise import pack, pooled_mahalanobis
 from skl2emg.transport._sr_emd import Weights, transport
 
-_MAX_EMD_PIVOTS = 10**7
-
 
 class Side(NamedTuple):
     """A set of mixtures, with their components prepared for one measure."""
@@ -59,20 +57,6 @@ class Measure:
         raise NotImplementedError
 
 
-def _exact_emd(a: Weights, b: Weights, costs: Array, wanted: Array | None) -> Array:
-    import ot  # It takes a second to import, and only the baselines need it.
-
-    values = np.zeros((len(a.starts) - 1, len(b.starts) - 1))
-    for p, q in np.argwhere(np.ones(values.shape) if wanted is None else wanted):
-        some = np.ascontiguousarray(costs[a.of(p), b.of(q)])
-        values[p, q], log = ot.emd2(
-            a.values[a.of(p)], b.values[b.of(q)], some, numItermax=_MAX_EMD_PIVOTS, log=True
-        )
-        if log["warning"] is not None:
-            raise RuntimeError(f"The EMD solver failed: {log['warning']}")
-    return values
-
-
 @dataclass(frozen=True)
 class Transport(Measure):
     """SR-EMD with an absolute ``lam``, or the exact EMD if that is 0."""
@@ -87,8 +71,6 @@ class Transport(Measure):
 
     def block(self, a: Side, b: Side, wanted: Array | None = None) -> Array:
         costs = self.ground.costs(a.components, b.components)
-        if not self.lam:
-            return _exact_emd(a.weights, b.weights, costs, wanted)
         return transport(a.weights, b.weights, costs, self.lam, wanted)[0]
 
 
@@ -119,7 +101,7 @@ class EMDKL(_Divergence):
 
     def block(self, a: Side, b: Side, wanted: Array | None = None) -> Array:
         costs = self.divergences(a, b) + self.divergences(b, a).T
-        return _exact_emd(a.weights, b.weights, costs, wanted)
+        return transport(a.weights, b.weights, costs, 0.0, wanted)[0]
 
 
 class MatchKL(_Divergence):

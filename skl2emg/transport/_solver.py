@@ -12,6 +12,8 @@ that constant, and the flows then follow leaf by leaf.
 3. **Settle** each changed tree at its least-squares flows. Where one would turn negative, step
    only as far as zero and cut that edge (Lawson and Hanson). Bring in the next violated edge,
    by joining two trees or by a pivot, and settle again until there is none.
+
+With lam = 0 and equal masses, the first two steps alone give the plain EMD.
 """
 
 import numpy as np
@@ -212,11 +214,10 @@ def solve(a: Array, b: Array, costs: Array, lam: float, work: Work) -> float:
     (n, m), (nodes, indices, numbers, buffer) = costs.shape, work
     c, order, run = buffer[: n * m].reshape(n, m), indices[0], indices[1]
     potentials, bias = numbers[0, : n + m], numbers[1]
-    largest, relative_cost = _load(a, b, costs, lam, nodes, c, bias)
+    largest, relative_cost = _load(a, b, costs, lam or 1.0, nodes, c, bias)
     _start(c, nodes, order, run, potentials, bias)
-    tolerance = _SETTLED_TOLERANCE * largest
-    scanned = 0
-    settling = relative_cost > _MAX_COST_TO_PIVOT
+    tolerance, scanned = _SETTLED_TOLERANCE * largest if lam else 0.0, 0
+    settling = lam > 0 and relative_cost > _MAX_COST_TO_PIVOT
     for potential in potentials:
         tolerance = max(tolerance, _PIVOT_TOLERANCE * abs(potential))
     root = order[0]
@@ -225,22 +226,23 @@ def solve(a: Array, b: Array, costs: Array, lam: float, work: Work) -> float:
             _settle(nodes, indices, potentials, root)
             tolerance = _SETTLED_TOLERANCE * largest
         i, j, scanned = _find_violation(c, potentials, tolerance, scanned)
-        if not settling and (i < 0 or 5 * iteration > _PIVOT_LIMIT * (n + m)):
+        if lam and not settling and (i < 0 or 5 * iteration > _PIVOT_LIMIT * (n + m)):
             settling = True
             continue
         if i < 0:
-            total = 0.0
+            moved = missed = 0.0
             for node in range(n + m):
-                total += 0.5 * potentials[node] ** 2 + nodes[node].flow * nodes[node].cost
-            return total / lam
+                moved += nodes[node].flow * nodes[node].cost
+                missed += potentials[node] ** 2
+            return (moved + missed / 2) / lam if lam else moved
         node, place, size = _enter(nodes, order, run, as_node(i), as_node(n + j), c[i, j])
         record = nodes[node]
         if settling:
             root = root_of(nodes, node)
         else:
             change = potentials[record.parent] + record.sign * record.cost - potentials[node]
-            for moved in order[place : place + size]:
-                potentials[moved] += change
+            for member in order[place : place + size]:
+                potentials[member] += change
     return np.nan
 
 

@@ -9,6 +9,7 @@ from skl2emg.transport._solver import solve_pairs, workspace
 
 # Weights that were normalised in float32 miss 1 by up to about this.
 _FLOAT32_ROUNDING = 1e-5
+_MAX_POT_PIVOTS = 10**7
 
 
 class Weights(NamedTuple):
@@ -22,6 +23,16 @@ class Weights(NamedTuple):
         return slice(self.starts[index], self.starts[index + 1])
 
 
+def _pot_emd(a: Array, b: Array, costs: Array) -> float:
+    """Return POT's exact EMD. Its pivots cannot cycle on ties, which ours, unsettled, might."""
+    import ot  # It takes a second to import.
+
+    value, log = ot.emd2(a, b, np.ascontiguousarray(costs), numItermax=_MAX_POT_PIVOTS, log=True)
+    if log["warning"] is not None:
+        raise RuntimeError(f"The EMD solver failed: {log['warning']}")
+    return value
+
+
 def transport(
     a: Weights,
     b: Weights,
@@ -30,8 +41,11 @@ def transport(
     wanted: Array | None = None,
     flows: bool = False,
 ) -> tuple[Array, Array]:
-    """Return the values of all pairs, or 0 where not wanted, and perhaps the flows."""
-    if not np.isfinite(lam * costs.sum()):
+    """Return the values of all pairs, or 0 where not wanted, and perhaps the flows.
+
+    With ``lam=0`` the values are the exact EMD's.
+    """
+    if not np.isfinite((lam or 1) * costs.sum()):
         raise ValueError("Costs must be finite.")
     values = np.zeros((len(a.starts) - 1, len(b.starts) - 1))
     plan = np.zeros(costs.shape if flows else (0, 0))
@@ -40,8 +54,11 @@ def transport(
     solve_pairs(
         tuple(a), tuple(b), np.ascontiguousarray(costs), float(lam), wanted, work, values, plan
     )
-    if np.isnan(values).any():
-        raise RuntimeError("The SR-EMD solver reached its limit of pivots without converging.")
+    if (stalled := np.isnan(values)).any():
+        if lam:
+            raise RuntimeError("The SR-EMD solver reached its limit of pivots without converging.")
+        for p, q in np.argwhere(stalled):
+            values[p, q] = _pot_emd(a.values[a.of(p)], b.values[b.of(q)], costs[a.of(p), b.of(q)])
     return values, plan
 
 
