@@ -152,3 +152,12 @@ def test_distances_are_right_beyond_the_rules_range(rng):
 def test_bad_gaussians_raise(covariance, message):
     with pytest.raises(ValueError, match=message):
         g.embed([0.0, 0.0], covariance)
+
+
+@pytest.mark.parametrize("embedding", ["ie-left", "ie-right", "covariance", "lovric-loge"])
+def test_a_large_batch_embeds_as_its_parts_do(rng, embedding):
+    means, covariances = oracles.gaussians(rng, 300, 5, decades=7)
+    covariances[::7] *= 1e-4
+    means, covariances = means.reshape(3, 100, 5), covariances.reshape(3, 100, 5, 5)
+    parts = [g.embed(*part, embedding) for part in zip(means, covariances)]
+    assert_allclose(g.embed(means, covariances, embedding), parts, atol=1e-8, rtol=0)

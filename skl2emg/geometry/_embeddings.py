@@ -83,7 +83,7 @@ def embed(means: Array, covariances: Array, embedding: str = "auto") -> Array:
     Returns
     -------
     array of shape (..., length)
-        Float64 vectors.
+        Float64 vectors. Batches of hundreds take a faster logarithm, which is right to 1e-8.
 
     Examples
     --------

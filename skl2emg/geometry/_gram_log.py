@@ -12,9 +12,11 @@ from skl2emg.geometry._rational import logarithm_rule
 _RANGE, _N_POLES = 1e8, 32
 # Beyond this side, a block of lanes no longer fits in cache.
 _MAX_LANE_SIDE = 64
+# Fewer matrices than this are not worth a wait for the compiler.
+_MIN_LANE_BATCH = 256
 
 
-def gram_log(matrices: Array) -> Array:
+def _by_svd(matrices: Array) -> Array:
     """Return log(A A^T), from A's singular values, which keep the digits that A A^T loses."""
     vectors, values, _ = np.linalg.svd(matrices)
     return (vectors * 2 * np.log(values)[..., None, :]) @ vectors.mT
@@ -33,10 +35,10 @@ def _log_kernel(
 
 
 def fast_gram_log(matrices: Array) -> Array:
-    """Return `gram_log` of (K, n, n) matrices many times faster, and right to 1e-8 at worst."""
+    """Return `_by_svd` of (K, n, n) matrices many times faster, and right to 1e-8 at worst."""
     count, n, _ = matrices.shape
     if n > _MAX_LANE_SIDE:
-        return gram_log(matrices)
+        return _by_svd(matrices)
     rows, columns = np.tril_indices(n)
     packed, rule = aligned((row(n), padded(count)), float), logarithm_rule(_RANGE, _N_POLES)
     packed[:, :count], packed[:, count:] = (matrices @ matrices.mT)[:, rows, columns].T, 1
@@ -44,5 +46,12 @@ def fast_gram_log(matrices: Array) -> Array:
     CPU.launch(_log_kernel, count, (2 * half, 0), packed, n, rule, half)
     logs = packed.T[:count, packed_places(n)]
     if (failed := ~np.isfinite(logs[:, 0, 0])).any():
-        logs[failed] = gram_log(matrices[failed])
+        logs[failed] = _by_svd(matrices[failed])
     return logs
+
+
+def gram_log(matrices: Array) -> Array:
+    """Return log(A A^T) of (..., n, n) matrices."""
+    batch = matrices.reshape(-1, *matrices.shape[-2:])
+    logs = _by_svd(batch) if len(batch) < _MIN_LANE_BATCH else fast_gram_log(batch)
+    return logs.reshape(matrices.shape)

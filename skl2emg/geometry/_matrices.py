@@ -1,6 +1,7 @@
 """Functions of batches of symmetric and of triangular matrices, in float64."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ _PADE_RADIUS = 0.25
 _PADE_NODES = 8
 
 
+@cache
 def triangle(n: int) -> tuple[Array, Array, Array]:
     """Return the rows, columns and weights that vectorise a symmetric matrix isometrically."""
     rows, columns = np.triu_indices(n)
@@ -40,7 +42,9 @@ def vectorize(matrices: Array) -> Array:
     """
     matrices = np.asarray(matrices, float)
     rows, columns, weights = triangle(matrices.shape[-1])
-    return matrices[..., rows, columns] * weights
+    flat = matrices.reshape(*matrices.shape[:-2], matrices.shape[-1] ** 2)
+    # Unlike indexing, take gives C order, in which each vector is contiguous.
+    return flat.take(rows * matrices.shape[-1] + columns, axis=-1) * weights
 
 
 def unvectorize(vectors: Array) -> Array:
