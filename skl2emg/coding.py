@@ -7,7 +7,7 @@ of those.
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from skl2emg.mixture import DiagonalModel, Words
 
 # LLC adds this share of the trace to its local covariance, as its authors do.
 _LLC_RIDGE = 1e-4
+_TINY = 1e-37
 
 
 class Pyramid:
@@ -33,28 +34,28 @@ class Pyramid:
             for unit, counts in zip(self._units, zip(*levels))
         ]
         self.shape = len(self._edges[0]), len(self._edges[1])
+        self.regions = [
+            (rows, columns)
+            for n, m in levels
+            for rows in self._spans(0, n)
+            for columns in self._spans(1, m)
+        ]
+        """Each region's rectangle of finest cells."""
+
+    def _spans(self, axis: int, count: int) -> list[slice]:
+        edges = np.arange(count + 1) * self._units[axis] // count
+        return list(starmap(slice, pairwise(np.searchsorted(self._edges[axis], edges))))
 
     def finest(self, positions: Array, length: int, axis: int) -> Array:
         """Return the finest row (axis 0) or column (axis 1) of positions along a side."""
         scaled = (positions + 0.5) * self._units[axis] / length
         return np.searchsorted(self._edges[axis], scaled, side="right") - 1
 
-    def regions(self) -> list[tuple[slice, slice]]:
-        """Return each region's rectangle of finest cells."""
 
-        def spans(axis: int, count: int) -> list[slice]:
-            bounds = np.searchsorted(
-                self._edges[axis], np.arange(count + 1) * self._units[axis] // count
-            )
-            return [slice(*pair) for pair in pairwise(bounds)]
-
-        return [(r, c) for n, m in self.levels for r in spans(0, n) for c in spans(1, m)]
-
-
-def unit_rows(vectors: Array, order: int = 2) -> Array:
-    """Scale the last axis to unit norm. Zeros stay zeros."""
+def unit_rows(vectors: Array) -> Array:
+    """Scale the last axis to unit length. Zeros stay zeros."""
     xp = device_of(vectors).xp
-    norms = xp.linalg.norm(vectors, order, axis=-1, keepdims=True)
+    norms = xp.sqrt((vectors * vectors).sum(axis=-1, keepdims=True))
     return vectors / xp.where(norms > 0, norms, 1)
 
 
@@ -67,7 +68,8 @@ def centred(values: Array, mean: Array) -> Array:
 def signed_root(values: Array) -> Array:
     """Return sign(x) sqrt(|x|), the power normalisation."""
     xp = device_of(values).xp
-    return xp.copysign(xp.sqrt(xp.abs(values)), values)
+    # The floor keeps zeros zero. This is several times as fast as copysign.
+    return values / xp.sqrt(xp.abs(values) + _TINY)
 
 
 class Coder:
@@ -98,6 +100,8 @@ class FisherCoder(Coder):
     def __init__(self, mean: Array, axes: Array | None, model: DiagonalModel) -> None:
         self.model, self.n_features, self.length = model, len(mean), 2 * model.means.size
         self._mean, self._axes = np.array(mean), None if axes is None else axes.T.astype(np.float32)
+        weights, self._precisions = model.weights[:, None], 1 / model.variances
+        self._scales = np.sqrt(self._precisions / weights), 1 / np.sqrt(2 * weights)
 
     def project(self, descriptors: Array) -> Array:
         """Return float32 descriptors in the space of the mixture."""
@@ -112,23 +116,19 @@ class FisherCoder(Coder):
 
     def gradients(self, statistics: Array) -> Array:
         """Return N u, then N v, for each region. The normalisations make dividing by N moot."""
-        weights, variances = self.model.weights[:, None], self.model.variances
-        n = variances.shape[1]
-        first = statistics[..., :n] / np.sqrt(weights * variances)
-        second = (statistics[..., n:-1] / variances - statistics[..., -1:]) / np.sqrt(2 * weights)
-        return np.stack([first, second], axis=1).reshape(len(statistics), -1)
+        n_components, n = self._precisions.shape
+        out = np.empty((len(statistics), 2, n_components, n), np.float32)
+        out[:, 0] = statistics[..., :n] * self._scales[0]
+        out[:, 1] = (
+            statistics[..., n:-1] * self._precisions - statistics[..., -1:]
+        ) * self._scales[1]
+        return out.reshape(len(statistics), -1)
 
     def pull_back(self, slopes: Array) -> Array:
         """Apply the transpose of `gradients`: from weights on them to weights on the statistics."""
-        weights, variances = self.model.weights[:, None], self.model.variances
-        first, second = slopes.reshape(-1, 2, *variances.shape).swapaxes(0, 1)
-        second = second / np.sqrt(2 * weights)
-        parts = (
-            first / np.sqrt(weights * variances),
-            second / variances,
-            -second.sum(2, keepdims=True),
-        )
-        return np.concatenate(parts, axis=2)
+        parts = slopes.reshape(-1, 2, *self._precisions.shape).swapaxes(0, 1)
+        first, second = (part * scale for part, scale in zip(parts, self._scales))
+        return np.dstack([first, second * self._precisions, -second.sum(axis=2)])
 
     def finish(self, statistics: Array) -> Array:
         return unit_rows(unit_rows(signed_root(self.gradients(statistics))).ravel())
@@ -145,7 +145,7 @@ class VQCoder(Coder):
         np.add.at(statistics, (cells, words[:, 0]), 1)
 
     def finish(self, statistics: Array) -> Array:
-        return unit_rows(statistics.ravel(), 1)
+        return statistics.ravel() / statistics.sum()
 
 
 @jit

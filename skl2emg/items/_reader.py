@@ -54,6 +54,10 @@ class Window(NamedTuple):
         """Return this window's part of a level's validity."""
         return None if valid is None else valid[self.rows, self.columns]
 
+    def indices(self) -> list[Array]:
+        """Return the window's rows and its columns, in the level."""
+        return [np.arange(span.start, span.stop) for span in (self.rows, self.columns)]
+
     def picked(self, values: Array) -> Array:
         """Return, of one value for each of the window's cells, those of the cells to evaluate."""
         return values.ravel() if self.picks is None else values.ravel()[self.picks]
@@ -153,7 +157,7 @@ class Reader:
 
     def numbers(self, window: Window) -> Array:
         """Return the places of a window's picked cells in the list of all cells."""
-        rows, columns = (np.arange(span.start, span.stop) for span in window[1:3])
+        rows, columns = window.indices()
         firsts = self.starts()[window.level] + rows * self.levels[window.level].shape[1]
         return window.picked(np.add.outer(firsts, columns))
 

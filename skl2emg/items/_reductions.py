@@ -85,8 +85,8 @@ class Pool(Reduction):
             )
         level = reader.levels[window.level]
         rows, columns = (
-            self.pyramid.finest(level.centres(np.r_[span], axis), reader.image_shape[axis], axis)
-            for axis, span in enumerate([window.rows, window.columns])
+            self.pyramid.finest(level.centres(indices, axis), reader.image_shape[axis], axis)
+            for axis, indices in enumerate(window.indices())
         )
         return window.picked(np.add.outer(rows * self.pyramid.shape[1], columns))
 
@@ -110,9 +110,10 @@ class Pool(Reduction):
                 merge(finest[cell], some, out=finest[cell])
         reader.counts()  # This raises for an image without data.
         finest = finest.reshape(*self.pyramid.shape, *finest.shape[1:])
-        return np.stack(
-            [merge.reduce(finest[region], axis=(0, 1)) for region in self.pyramid.regions()]
-        )
+        out = np.empty((self.pyramid.n_regions, *finest.shape[2:]))
+        for region, some in zip(self.pyramid.regions, out):
+            merge.reduce(finest[region], axis=(0, 1), out=some)
+        return out
 
     def finish(self, reader: Reader, values: Iterator[Any]) -> Array:
-        return self.coder.finish(self.statistics(reader, values)).astype(np.float32)
+        return self.coder.finish(self.statistics(reader, values)).astype(np.float32, copy=False)

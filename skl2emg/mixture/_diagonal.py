@@ -90,12 +90,13 @@ class DiagonalModel:
     def contributions(self, points: Array, cells: Array, coefficients: Array) -> Array:
         """Return what each point adds to the sum of coefficients times its cell's statistics."""
         posteriors, n = _softmax(self._score(points)[1])[0], points.shape[1]
-        total = np.zeros(len(points))
-        for k, mean in enumerate(self.means):
-            offsets, own = points - mean, coefficients[cells, k]
-            total += posteriors[:, k] * (
-                np.vecdot(own[:, :n] + own[:, n:-1] * offsets, offsets) + own[:, -1]
-            )
+        total, x = np.empty(len(points)), points.astype(float)
+        for cell in np.unique(cells):
+            rows, (first, second, third) = cells == cell, np.split(coefficients[cell], [n, -1], 1)
+            # Expand first d + second d^2 + third, for d = x - mean, in powers of x.
+            constant = third[:, 0] + np.vecdot(second * self.means - first, self.means)
+            terms = x[rows] @ (first - 2 * second * self.means).T + x[rows] ** 2 @ second.T
+            total[rows] = np.vecdot(posteriors[rows], terms + constant)
         return total
 
     def accumulate(self, points: Array, cells: Array, out: Array) -> float:
