@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import ndimage
 from sklearn import config_context
 from sklearn.datasets import make_classification
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -37,6 +38,14 @@ def test_classes_that_differ_only_between_bands(rng, preset, n_bands):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
+def test_classes_that_differ_only_in_grain_size(rng, preset):
+    y = np.arange(36) % 3
+    fields = [ndimage.gaussian_filter(rng.normal(size=(96, 96)), 1.26**label) for label in y]
+    images = [0.5 + 0.2 * np.tanh(2 * field / field.std()) for field in fields]
+    assert preset().fit(images[:9], y[:9]).score(images[9:], y[9:]) > 0.95
+
+
+@pytest.mark.parametrize("preset", PRESETS)
 def test_a_failed_fit_names_the_image_and_keeps_the_model(textures, preset):
     tiles, y = textures[0][::4], textures[1][::4]
     model = preset().fit(tiles, y)
@@ -52,11 +61,17 @@ def test_the_held_out_score_equals_refitting(rng):
     kernel, targets, margins = points @ points.T, np.tile(np.eye(3)[labels] - 1 / 3, (2, 1)), []
     for k, label in enumerate(labels):
         out = np.arange(18) % 9 == k
-        scores = KernelRidge(0.5).fit(points[~out], targets[~out]).predict(points[out]).mean(axis=0)
+        scores = Ridge(0.5).fit(points[~out], targets[~out]).predict(points[out]).mean(axis=0)
         margins.append(scores[label] - np.delete(scores, label).max())
     coefficients, score = _ridge(kernel, labels, 0.5)
     assert_allclose(coefficients, KernelRidge(0.5).fit(points, targets).dual_coef_)
     assert score == pytest.approx(np.mean(1 / (1 + np.exp(-np.array(margins) / 0.05))))
+
+
+def test_features_that_sum_to_zero_do_not_give_labels_away(rng):
+    noise = rng.normal(size=(16, 2000)) / 2000**0.5
+    noise -= noise.mean(axis=0)
+    assert _ridge(noise @ noise.T, np.arange(16) % 2, 0.01)[1] < 0.5
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -21,7 +21,9 @@ from skl2emg.steps import POSITIVE
 
 _EDGES = ("intensity", "location", "orientations", "difference-2", "laplacian")
 _BANDS = (1, (3, 1))
-_N_COMPONENTS, _PCA_COMPONENTS, _DESCRIPTORS_PER_COMPONENT = 64, 80, 100
+_N_COMPONENTS, _PCA_COMPONENTS = 64, 80
+# Patches overlap, and with fewer than this each training image gets components of its own.
+_DESCRIPTORS_PER_COMPONENT = 1500
 # Sets of smaller images than this are enlarged, so that every scale has patches.
 _MIN_TYPICAL_SIDE = 96
 _IMAGES_AT_ONCE = 256

@@ -26,14 +26,21 @@ def _ridge(kernel: Array, labels: Array, alpha: float) -> tuple[Array, float]:
 
     Rows are views of the images, view by view. Holding out a group g of rows changes its
     residuals to (G_gg)^-1 coefficients_g, where G is the inverse of the regularised kernel.
+
+    The held-out fits get a free intercept, which is a rank-one change of G. A vocabulary makes its
+    training images' Fisher vectors sum to about zero, so without one the others would give the
+    held-out image's label away, whatever the features.
     """
     n, truth = len(labels), np.eye(labels.max() + 1)[labels]
     n_views, targets = len(kernel) // n, truth - 1 / truth.shape[1]
     kernel[np.diag_indices_from(kernel)] += alpha
     inverse = linalg.inv(kernel, overwrite_a=True, check_finite=False)
     coefficients = inverse @ np.tile(targets, (n_views, 1))
+    sums = inverse.sum(axis=1)
+    inverse -= np.outer(sums, sums / sums.sum())
     own = inverse.reshape(n_views, n, n_views, n).diagonal(axis1=1, axis2=3).transpose(2, 0, 1)
-    residuals = np.linalg.solve(own, coefficients.reshape(n_views, n, -1).swapaxes(0, 1))
+    centred = (inverse @ np.tile(targets, (n_views, 1))).reshape(n_views, n, -1)
+    residuals = np.linalg.solve(own, centred.swapaxes(0, 1))
     held_out = targets - residuals.mean(axis=1)
     margins = held_out[truth == 1] - np.where(truth, -np.inf, held_out).max(axis=1)
     return coefficients, special.expit(margins / _MARGIN_WIDTH).mean()

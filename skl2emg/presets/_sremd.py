@@ -4,6 +4,7 @@ from copy import copy
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from skl2emg._jit import Array
@@ -13,18 +14,21 @@ from skl2emg.presets._preset import Preset
 from skl2emg.recipes import Recipes
 from skl2emg.steps import POSITIVE
 
-_VIEWS = 2 ** (-np.arange(-1, 5) / 3)
-# Large training sets show enough scales by themselves, and get fewer views.
+# Large training sets show enough scales by themselves, and get only the first few views.
+_VIEWS = tuple(2 ** (-2 * k / 3) for k in (0, 1, 2, 3, -1))
 _MAX_ROWS = 3000
 _IMAGES_AT_ONCE = 512
-_REGIONS = "regions"
+_REGIONS, _OWN_SCALE = "regions", " at its own scale"
 
+_TEXTURE = {"invariant": 8, "sift": 4, "spectral": 3}
 _BLENDS = {
-    "texture": {"invariant": 2, "sift": 2, "spectral": 1},
+    "texture": _TEXTURE,
     "invariant": {"invariant": 1},
     "colourless": {"invariant": 1, "sift": 1},
     "scene": {"invariant": 1, "sift": 2, "spectral": 3, _REGIONS: 4},
     "spectral": {"invariant": 1, "spectral": 4},
+    # Where grain size tells the classes apart, a rescaled view belongs to another class.
+    "fixed-scale": {name + _OWN_SCALE: weight for name, weight in _TEXTURE.items()},
 }
 
 
@@ -37,8 +41,8 @@ def _pipelines(recipes: Recipes, scales: tuple[float, ...]) -> dict[str, Pipelin
     kinds |= {"spectral": recipes.spectral(8, 2, **bank)} if recipes.n_bands > 1 else {}
     one: dict[str, Any] = {
         "pca_components": 40,
-        "pca_scale": 0.35,
-        "reg_covar": 0.015,
+        "pca_scale": 0.25,
+        "reg_covar": 0.01,
         "max_descriptors": 4000,
     }
     extractors = {name: [*steps, MixtureExtractor(1, **one)] for name, steps in kinds.items()}
@@ -55,11 +59,12 @@ def _pipelines(recipes: Recipes, scales: tuple[float, ...]) -> dict[str, Pipelin
 class SREMDClassifier(Preset):
     """Classify images by SR-EMD between mixtures. Best for textures and materials, with few labels.
 
-    Each image is seen at up to six scales. Each view gets one Gaussian of its rotation-invariant
+    Each image is seen at up to five scales. Each view gets one Gaussian of its rotation-invariant
     L2EMG descriptors, one of its RootSIFT descriptors and, for colour or multi-band images, one of
     L2EMG on the bands; the image also gets a four-component mixture of its edges. Ridge regression
     on a blend of their SR-EMD kernels, with every view as a training sample, gives the scores. The
-    blend is one of a few, chosen by leave-one-out accuracy on the training images.
+    blend is one of a few, chosen by leave-one-out accuracy on the training images. One of them
+    keeps to the images' own scale, for classes that differ by the size of their grain.
 
     Parameters
     ----------
@@ -79,7 +84,8 @@ class SREMDClassifier(Preset):
     classes_ : array
         The labels.
     blend_ : str
-        ``"texture"``, ``"invariant"``, ``"colourless"``, ``"scene"`` or ``"spectral"``.
+        ``"texture"``, ``"invariant"``, ``"colourless"``, ``"scene"``, ``"spectral"`` or
+        ``"fixed-scale"``.
     weights_ : dict
         The weight of each kernel in it.
     pipelines_ : dict of Pipeline
@@ -104,24 +110,30 @@ class SREMDClassifier(Preset):
         """Return the lazy descriptors of each view of the images."""
         if name == _REGIONS:
             return [pipeline[:-2].transform(images)]
-        banks = (copy(pipeline[0]).set_params(scales=scale) for scale in self.scales_)
+        scales = (1.0,) if name.endswith(_OWN_SCALE) else self.scales_
+        banks = (copy(pipeline[0]).set_params(scales=scale) for scale in scales)
         return [
             Pipeline([("bank", bank), *pipeline.steps[1:-2]]).transform(images) for bank in banks
         ]
 
     def _fit(self, images: list[Any], labels: Array, recipes: Recipes) -> None:
-        n_views = int(np.clip(_MAX_ROWS // len(images), 1, len(_VIEWS)))
-        picks = np.linspace(0 if n_views == len(_VIEWS) else 1, len(_VIEWS) - 1, n_views)
-        self.scales_ = tuple(_VIEWS[np.rint(picks).astype(int)].tolist())
-        self._check_size(len(images), n_views * len(images))
-        pipelines, kernels = _pipelines(recipes, self.scales_), {}
-        for name, pipeline in pipelines.items():
+        self.scales_ = _VIEWS[: max(_MAX_ROWS // len(images), 1)]
+        n_rows = len(self.scales_) * len(images)
+        self._check_size(len(images), n_rows)
+        pipelines, mixtures = _pipelines(recipes, self.scales_), {}
+        for name, pipeline in list(pipelines.items()):
             pipeline[:-1].fit(images)
             views = self._views(name, pipeline, images)
-            kernel = pipeline[-1].fit_transform(
-                pipeline[-2].transform([item for view in views for item in view])
-            )
-            kernels[name] = np.tile(kernel, (n_views // len(views),) * 2)
+            mixtures[name] = pipeline[-2].transform([item for view in views for item in view])
+            if len(views) > 1:
+                mixtures[name + _OWN_SCALE] = mixtures[name][: len(images)]
+                pipelines[name + _OWN_SCALE] = Pipeline(
+                    [*pipeline.steps[:-1], ("sremdkernel", clone(pipeline[-1]))]
+                )
+        kernels = {
+            name: np.tile(pipelines[name][-1].fit_transform(some), (n_rows // len(some),) * 2)
+            for name, some in mixtures.items()
+        }
         self.dual_coef_ = self._solve(kernels, _BLENDS, labels)
         self.pipelines_ = {name: pipelines[name] for name in self.weights_}
 
