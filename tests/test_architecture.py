@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -58,3 +59,14 @@ def test_importing_loads_nothing_optional_or_slow():
         [sys.executable, "-c", script], check=True, capture_output=True, text=True
     ).stdout.split()
     assert not {"cupy", "numba.cuda", "matplotlib", "dask", "ot", "skimage"} & set(loaded)
+
+
+def test_the_speed_benchmark_names_every_public_estimator_and_function():
+    timings = (ROOT.parent / "examples" / "benchmarks").glob("timings/*.py")
+    words = set(re.findall(r"\w+", "".join(path.read_text() for path in timings)))
+    values = {"Codes", "Descriptors", "FeatureMap", "LocalGaussians", "Mixture"}
+    public = {name for name in skl2emg.__all__ if callable(getattr(skl2emg, name))} - values
+    public |= {name for name in skl2emg.geometry.__all__ if name.islower()}
+    public |= {name for name in vars(skl2emg.datasets) if name.startswith("load_")}
+    public |= {name for name in vars(skl2emg.plotting) if name.startswith("plot_")}
+    assert public <= words

@@ -65,8 +65,7 @@ def table_6b(options):
         for name, model in models.items():
             predicted = model.fit(rows[train], y[train]).predict(rows[test])
             scores.setdefault(name, []).append(balanced_accuracy_score(y[test], predicted))
-    for name, some in scores.items():
-        report(name, some)
+            report(name, scores[name])  # A split is slow, so every one shows the means so far.
 
 
 def trends(options):

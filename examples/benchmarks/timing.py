@@ -1,18 +1,27 @@
 """Timing beside a peer, and the peers that several benchmarks use."""
 
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 import cv2
 import numpy as np
 from skimage import data
+from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
+
+import skl2emg as s
 
 PATIENCE = 0.7
 
 
+@contextmanager
 def one_thread():
-    threadpool_limits(1)
+    before = cv2.getNumThreads()
     cv2.setNumThreads(1)
+    with threadpool_limits(1):
+        yield
+    cv2.setNumThreads(before)
 
 
 def seconds(*functions):
@@ -59,8 +68,8 @@ def photographs(count, height=375, width=500):
     return images
 
 
-def numpy_descriptors(features, size=16, step=2):
-    """IE-LogE by integral images and a batched eigh."""
+def numpy_moments(features, size=16, step=2):
+    """Each patch's second moments of [features, 1], by integral images."""
     planes = [*features.transpose(2, 0, 1).astype(float, order="C"), np.ones(features.shape[:2])]
     i, j = np.triu_indices(n := len(planes))
 
@@ -72,7 +81,34 @@ def numpy_descriptors(features, size=16, step=2):
     means = np.array([window_means(planes[a] * planes[b]) for a, b in zip(i, j)]).T.copy()
     places = np.empty((n, n), int)
     places[i, j] = places[j, i] = np.arange(len(i))
-    matrices = means.take(places, axis=1)
+    return means.take(places, axis=1)
+
+
+def numpy_descriptors(features, size=16, step=2):
+    """IE-LogE by a batched eigh."""
+    matrices = numpy_moments(features, size, step)
+    i, j = np.triu_indices(n := matrices.shape[-1])
     values, vectors = np.linalg.eigh(matrices + 1e-6 * np.eye(n))
     logs = (vectors * np.log(values)[:, None]) @ vectors.mT
     return logs.reshape(len(logs), -1).take(i * n + j, axis=1) * np.where(i == j, 0.5, 0.5**0.5)
+
+
+def evaluate(steps, images):
+    """Return a call that takes images all the way to arrays."""
+    pipeline = make_pipeline(*steps).fit(images)
+    return lambda: [np.asarray(item) for item in pipeline.transform(images)]
+
+
+def mixtures(count, n_components):
+    """Mixtures of the 17 cues of real image crops."""
+    side = 64 if n_components <= 10 else 128
+    extractor = s.MixtureExtractor(n_components, max_descriptors=200 * n_components)
+    images = photographs(count, side, side)
+    return make_pipeline(s.RawFeatureBank(), extractor).fit_transform(images)
+
+
+def saved(folder, images):
+    paths = [str(Path(folder, f"{k}.png")) for k in range(len(images))]
+    for path, image in zip(paths, images):
+        cv2.imwrite(path, image)
+    return paths

@@ -8,14 +8,13 @@ import time
 from functools import partial
 from pathlib import Path
 
-import cv2
 import joblib
 import numpy as np
-from common import l2emg, main
+from common import l2emg
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
-from timing import compare, photographs, row, seconds
+from timing import compare, mixtures, photographs, row, saved, seconds
 
 import skl2emg as s
 
@@ -26,13 +25,6 @@ def fisher(**running):
 
 def matching(**running):
     return make_pipeline(*l2emg(), s.MixtureExtractor(**running), s.SREMDKernel(**running))
-
-
-def saved(folder, images):
-    paths = [str(Path(folder, f"{k}.png")) for k in range(len(images))]
-    for path, image in zip(paths, images):
-        cv2.imwrite(path, image)
-    return paths
 
 
 def python(script, *arguments, **environment):
@@ -49,9 +41,13 @@ def threads(_):
         (fisher, "24 images", many),
         (fisher, "one 3000x2000", large),
         (matching, "24 images", many),
+        (matching, "one 3000x2000", large),
     ]:
         one, two = (partial(build(n_jobs=n).fit(many).transform, images) for n in (1, 2))
         compare(f"{build.__name__}, {name}", two, **{"one thread": one})
+    some = mixtures(1000, 5)
+    one, two = (partial(s.SREMDKernel(psd=False, n_jobs=n).fit_transform, some) for n in (1, 2))
+    compare("kernel of 1,000 mixtures", two, **{"one thread": one})
 
 
 # The kernel's high-water mark survives exec, so the child watches its own resident size.
@@ -133,7 +129,8 @@ def presets(_):
     script = """
 import resource, sys, time, numpy as np, skl2emg
 paths, start = sys.argv[2:], time.perf_counter()
-getattr(skl2emg, sys.argv[1])().fit(paths[:500], np.arange(500) % 10).predict(paths[500:])
+model = getattr(skl2emg, sys.argv[1])().fit(paths[:500], np.arange(500) % 10)
+(getattr(model, "predict", None) or model.kneighbors)(paths[500:])
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 print(f"{time.perf_counter() - start:.0f} s, {peak / 1e6:.1f} GB")
 """
@@ -141,9 +138,5 @@ print(f"{time.perf_counter() - start:.0f} s, {peak / 1e6:.1f} GB")
         paths = saved(
             folder, [np.dstack([x, x[::-1], x // 2]) for x in photographs(1000, 384, 512)]
         )
-        for name in ("L2EMGClassifier", "SREMDClassifier"):
+        for name in ("L2EMGClassifier", "SREMDClassifier", "ImageRetriever"):
             print(name, python(script, name, *paths), end="", flush=True)
-
-
-if __name__ == "__main__":
-    main([threads, memory, search, startup, presets], __doc__, needs_data=False)

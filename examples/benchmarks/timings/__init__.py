@@ -1,0 +1,1 @@
+"""The experiments of speed.py."""

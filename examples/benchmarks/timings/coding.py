@@ -1,0 +1,115 @@
+"""From descriptors to codes."""
+
+from functools import partial
+
+import numpy as np
+from common import l2emg
+from skimage.feature import fisher_vector
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.mixture import GaussianMixture
+from sklearn.pipeline import make_pipeline
+from timing import compare, evaluate, photographs, row, seconds
+from vlfeat import dense_sift
+
+import skl2emg as s
+
+[IMAGE] = photographs(1)
+
+
+def sample(count, n_images=10):
+    everything = np.concatenate(evaluate(l2emg(), photographs(n_images))())
+    return everything[np.random.default_rng(0).permutation(len(everything))[:count]]
+
+
+def as_sklearn(encoder):
+    model = GaussianMixture(len(encoder.weights_), covariance_type="diag")
+    model.weights_ = encoder.weights_
+    model.means_ = encoder.means_
+    model.covariances_ = encoder.variances_
+    model.precisions_cholesky_ = encoder.variances_**-0.5
+    for name in ("weights_", "means_", "covariances_", "precisions_cholesky_"):
+        setattr(model, name, getattr(model, name).astype(np.float32))  # The peer's fastest type.
+    return model
+
+
+def _whole_pipeline(label, images, n_components, n_dimensions, levels):
+    sift = np.concatenate([dense_sift(image / 255, 6) for image in photographs(10)])
+    pca = PCA(n_dimensions).fit(sift)
+    encoder = s.FisherVectorEncoder(n_components, None, softness=0)
+    model = as_sklearn(encoder.fit([pca.transform(sift)]))
+    coding = s.FisherVectorEncoder(n_components, n_dimensions), s.SpatialPyramidPooler(levels)
+    pipeline = make_pipeline(*l2emg(), *coding).fit(photographs(10))
+
+    def mix():
+        return [
+            fisher_vector(pca.transform(dense_sift(x / 255)), model, improved=True) for x in images
+        ]
+
+    compare(label, partial(pipeline.transform, images), **{"VLFeat, PCA, scikit-image": mix})
+
+
+def fisher(_):
+    """Fisher vectors with D=96 and K=256, and their vocabulary."""
+    pca = PCA(96).fit(points := sample(100_000))
+    train, held_out = np.split(pca.transform(points), [80_000])
+    encoder, floor = s.FisherVectorEncoder(256, None, softness=0), 1e-4 * train.var(axis=0).max()
+    theirs = GaussianMixture(256, covariance_type="diag", reg_covar=floor, random_state=0)
+    encoder.fit([train])
+    ours, peer = seconds(partial(encoder.fit, [train]), partial(theirs.fit, train))
+    row("vocabulary from 80,000 descriptors", ours, "scikit-learn", peer)
+    scores = as_sklearn(encoder).score(held_out), theirs.score(held_out)
+    print("  held-out log-likelihood: {:.2f} and {:.2f}".format(*scores))
+    x, model = pca.transform(evaluate(l2emg(), [IMAGE])()[0]), as_sklearn(encoder)
+    peer = {"scikit-image": partial(fisher_vector, x, model, improved=True)}
+    compare(
+        "Fisher vector of 44,000 descriptors", lambda: np.asarray(encoder.transform([x])), **peer
+    )
+
+    _whole_pipeline("image to Fisher vector", [IMAGE], 256, 96, (1, 2))
+    step = s.DescriptorPCA(96).fit([points])
+    peer = {"scikit-learn": partial(pca.transform, points)}
+    compare("DescriptorPCA of 100,000", lambda: np.asarray(step.transform([points])[0]), **peer)
+
+
+def thumbnails(_):
+    """From small images to Fisher vectors of the default size, with no pyramid, as the peer."""
+    for count, side in [(5000, 32), (500, 64), (100, 128)]:
+        _whole_pipeline(f"{count} of {side}x{side}", photographs(count, side, side), 64, 80, [1])
+
+
+def words(_):
+    """VQ and LLC with 4,000 words."""
+    [x] = evaluate(l2emg(), [IMAGE])()
+    for encoder in (s.VQEncoder(4000, max_iter=1), s.LLCEncoder(4000, max_iter=1)):
+        centres, out = encoder.fit([sample(20_000)]).words_, np.empty((1024, 4000), np.float32)
+
+        def product(centres=centres, out=out):
+            for first in range(0, len(x), 1024):
+                np.matmul(x[first : first + 1024], centres.T, out=out[: len(x) - first])
+
+        compare(
+            type(encoder).__name__,
+            lambda e=encoder: np.asarray(e.transform([x])),
+            **{"the product alone": product},
+        )
+
+
+def _kmeans(n_words):
+    points = sample(100 * n_words, 20)
+    encoder, theirs = s.VQEncoder(n_words), KMeans(n_words, random_state=0)
+    ours, peer = seconds(partial(encoder.fit, [points]), partial(theirs.fit, points))
+    row(f"{n_words:,} words", ours, "scikit-learn", peer)
+    inertia = (pairwise_distances_argmin_min(points, encoder.words_)[1].astype(float) ** 2).sum()
+    print(f"  inertia: {inertia / theirs.inertia_:.4f} of the peer's")
+
+
+def kmeans(_):
+    """Fitting 1,000 words to 100,000 descriptors."""
+    _kmeans(1000)
+
+
+def kmeans_large(_):
+    """Fitting 4,000 words to 400,000 descriptors. The peer takes many minutes."""
+    _kmeans(4000)
