@@ -161,3 +161,18 @@ def test_codes_pool_the_same_in_any_container(rng):
         s.SpatialPyramidPooler().transform(codes)
     with pytest.raises(ValueError, match="Item 1 has 4 features"):
         s.FisherVectorEncoder(3).fit([sets[0], sets[1][:, :4]])
+
+
+def test_one_wide_axis_does_not_blur_the_others(rng):
+    points = rng.normal(0, [100, 0.1, 0.3], (4000, 3))
+    encoder = s.FisherVectorEncoder(1, None, softness=0).fit([points])
+    assert_allclose(encoder.variances_[0], points.var(axis=0), rtol=0.15)
+
+
+@pytest.mark.parametrize("n_train", [1, 2])
+def test_a_few_small_images_still_teach_the_classes(n_train):
+    tiles, y = (np.array(part)[::8] for part in s.datasets.load_textures(32))
+    train, test = next(s.PerClassSplit(n_train).split(tiles, y))
+    coding = s.FisherVectorEncoder(), s.SpatialPyramidPooler(), LinearSVC()
+    model = make_pipeline(*pipelines.descriptor_steps(step=2), *coding).fit(tiles[train], y[train])
+    assert model.score(tiles[test], y[test]) > 0.75

@@ -32,7 +32,8 @@ class FisherVectorEncoder(Encoder):
     softness : float or "auto", default="auto"
         The share of the data's variance that is added to every component's after EM. 0 suits
         scenes and objects. Uniform textures need more, or each image falls into a few components.
-        ``"auto"`` goes from 0 to 0.8, by how much of the variance lies between training images.
+        ``"auto"`` goes from 0 to 0.8, by how much of the variance lies between training images,
+        and further if there are so few descriptors that components would memorise single images.
     max_descriptors : int, optional
         The size of the sample to learn from. The default is 1,000 for each component.
     max_iter : int, default=50
