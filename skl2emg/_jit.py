@@ -58,6 +58,6 @@ def loop_stage(function: Function) -> Function:
 
 
 @register_jitable(_nrt=True)
-def gram(rows: Array, out: Array) -> None:
-    """Write ``rows.T @ rows`` from a compiled loop. Numba's BLAS calls need reference counting."""
-    np.dot(rows.T, rows, out)
+def product(a: Array, b: Array, out: Array) -> None:
+    """Write ``a @ b`` from a compiled loop. Numba's calls to BLAS need reference counting."""
+    np.dot(a, b, out)

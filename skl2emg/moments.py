@@ -270,6 +270,11 @@ def _copy_columns(source: Array, columns: Array, target: Array, first: int) -> N
             target_row[c] = source_row[np.uintp(columns[c])]
 
 
+@lru_cache(64)
+def _patch_cells(width: int, size: int) -> Array:
+    return _cells(width, np.arange(size), range(size))
+
+
 def _direct(
     features: Array, valid: Array, patches: Patches, picks: Array, batch: int
 ) -> Iterator[tuple[Array, int]]:
@@ -277,7 +282,7 @@ def _direct(
     n, height, width = features.shape
     rows, columns = np.divmod(picks, patches.count(width))
     starts = (rows * width + columns) * patches.step
-    cells = device.xp.asarray(_cells(width, np.arange(patches.size), range(patches.size)))
+    cells = device.xp.asarray(_patch_cells(width, patches.size))
     out = device.empty((patches.n_entries(n), padded(min(batch, len(picks)))), np.float64)
     shape, sizes = (n, height * width, patches.diagonal), (len(out) + 5 * (n + 1), 0)
     for first in range(0, len(picks), batch):

@@ -28,6 +28,8 @@ from skl2emg.items import Item, Reader, Reduction, once
 # Smaller tasks cost more to schedule than they gain; larger ones hold too many partial results.
 _MIN_TASK_PIXELS, _MAX_TASK_PIXELS = 2**15, 2**20
 _TASKS_AHEAD_PER_THREAD = 4
+# With fewer, a worker idles for long while another finishes the last.
+_TASKS_PER_WORKER = 16
 _TASKS_PER_WAVE_AND_WORKER = 64
 
 
@@ -168,7 +170,7 @@ class Evaluator:
 
     def _reduce(self, items: Sequence[Item], reduction: Reduction) -> Generator:
         n_jobs, local = self._workers()
-        share = sum(item.n_pixels for item in items) / (_TASKS_AHEAD_PER_THREAD * n_jobs)
+        share = sum(item.n_pixels for item in items) / (_TASKS_PER_WORKER * n_jobs)
         task_pixels = min(max(share, _MIN_TASK_PIXELS), _MAX_TASK_PIXELS)
         # A process decodes the image anew for each part, so it gets few parts.
         most_parts = 1 if n_jobs == 1 else 2**20 if local else n_jobs

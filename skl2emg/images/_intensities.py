@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +16,7 @@ _PIXEL_BUDGET = 2**25
 _MAX_EXCESS = 16
 
 
+@cache
 def full_scale(dtype: np.dtype) -> float:
     """Return white for a type. Wider integers are counts, and have no white."""
     return float(np.iinfo(dtype).max) if dtype.kind in "iu" and dtype.itemsize <= 2 else 1.0

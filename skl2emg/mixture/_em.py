@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._jit import Array, gram, jit, loop_stage, stage
+from skl2emg._jit import Array, jit, loop_stage, product, stage
 from skl2emg._simd import WIDTH, Column, Lanes, aligned, block, column, padded, scratch
 
 _MIN_POSTERIOR = 1e-5
@@ -198,7 +198,8 @@ def maximise(space: Workspace, mixture: Parameters, size: int) -> int:
             centre[i] = means[k, i]
             means[kept, i] = centre[i]
         count = _weighted_offsets(space.rows, space.scores[k], centre, space.offsets)
-        gram(space.offsets[: max(count, 1)], space.sums)
+        offsets = space.offsets[: max(count, 1)]
+        product(offsets.T, offsets, space.sums)
         if count and space.sums[n, n] >= _MIN_MASS:
             weights[kept] = space.sums[n, n]
             to_gaussian(space.sums, space.diagonal, space.reg_covar, means[kept], covariances[kept])

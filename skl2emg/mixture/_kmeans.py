@@ -1,4 +1,8 @@
-"""Nearest words by one matrix product, and k-means on top of that."""
+"""Nearest words by one matrix product, and k-means on top of that.
+
+Each step is one compiled call, because every image's mixture starts with a small k-means, and
+threads would otherwise take turns at the interpreter.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -6,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from skl2emg._jit import Array, finite_stage, jit
+from skl2emg._jit import Array, finite_stage, jit, loop_stage, product
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """An ordered ``map``, which may be parallel."""
@@ -32,7 +36,7 @@ def highest(values: Array) -> float:
     return top
 
 
-@jit
+@loop_stage
 def _keep_best(scores: Array, first_word: int, best: Array, words: Array) -> None:
     """Merge a block of scores into each row's descending list of the best."""
     last = best.shape[1] - 1
@@ -50,56 +54,119 @@ def _keep_best(scores: Array, first_word: int, best: Array, words: Array) -> Non
                     best[i, place], words[i, place] = some[k], first_word + start + k
 
 
+@jit
+def _to_scorers(centres: Array, origin: Array, scorers: Array) -> None:
+    """Write the centres' mean, around which products do not cancel, and [w, -|w|^2 / 2]."""
+    n_words, n = centres.shape
+    for k in range(n_words):
+        for d in range(n):
+            origin[d] += centres[k, d] / n_words
+    for k in range(n_words):
+        for d in range(n):
+            scorers[k, d] = centres[k, d] - origin[d]
+            scorers[k, n] -= 0.5 * scorers[k, d] ** 2
+
+
+@jit
+def _search(
+    points: Array, origin: Array, scorers: Array, buffers: tuple[Array, ...], words: Array
+) -> None:
+    n, (whole_design, whole_scores, best) = len(origin), buffers
+    for first in range(0, len(points), _ROWS_PER_BLOCK):
+        design = whole_design[: len(points) - first]
+        for i in range(len(design)):
+            for d in range(n):
+                design[i, d] = points[first + i, d] - origin[d]
+            design[i, n] = 1
+            for place in range(best.shape[1]):
+                best[i, place] = -np.inf
+        for word in range(0, len(scorers), _WORDS_PER_BLOCK):
+            some = scorers[word : word + _WORDS_PER_BLOCK]
+            scores = whole_scores[: len(design) * len(some)].reshape(len(design), len(some))
+            product(design, some.T, scores)
+            _keep_best(scores, word, best, words[first:])
+
+
 class Words:
     """Centres, prepared so that the nearest has the highest x.w - |w|^2 / 2."""
 
     def __init__(self, centres: Array) -> None:
-        self.centres = np.ascontiguousarray(centres, np.float32)
-        self._origin = self.centres.mean(axis=0)  # Centred, the products do not cancel.
-        centred = self.centres - self._origin
-        self._scorers = np.c_[centred, -0.5 * np.vecdot(centred, centred)]
+        self.centres, (n_words, n) = np.ascontiguousarray(centres, np.float32), centres.shape
+        self._origin = np.zeros(n, np.float32)
+        self._scorers = np.zeros((n_words, n + 1), np.float32)
+        _to_scorers(self.centres, self._origin, self._scorers)
 
     def nearest(self, points: Array, n_neighbors: int = 1) -> Array:
         """Return the indices of each point's nearest centres, as (n_points, n_neighbors)."""
+        (n_words, width), rows = self._scorers.shape, min(len(points), _ROWS_PER_BLOCK)
+        shapes = (rows, width), rows * min(n_words, _WORDS_PER_BLOCK), (rows, n_neighbors)
+        buffers = tuple(np.empty(shape, np.float32) for shape in shapes)
         words = np.zeros((len(points), n_neighbors), np.int64)
-        best = np.full(words.shape, -np.inf, np.float32)
-        for first in range(0, len(points), _ROWS_PER_BLOCK):
-            rows = slice(first, first + _ROWS_PER_BLOCK)
-            design = np.ones((len(words[rows]), len(self._origin) + 1), np.float32)
-            np.subtract(points[rows], self._origin, out=design[:, :-1])
-            for word in range(0, len(self.centres), _WORDS_PER_BLOCK):
-                scores = design @ self._scorers[word : word + _WORDS_PER_BLOCK].T
-                _keep_best(scores, word, best[rows], words[rows])
+        points = np.require(points, np.float32, "CW")
+        _search(points, self._origin, self._scorers, buffers, words)
         return words
 
 
+@loop_stage
+def _draw(weights: Array, share: float) -> int:
+    """Return the first index at which the running sum reaches a share of the total."""
+    left = 0.0
+    for weight in weights:
+        left += share * weight
+    for k in range(len(weights)):
+        if (left := left - weights[k]) <= 0:
+            break
+    return k
+
+
+@jit
+def _spread(pool: Array, draws: Array, distances: Array, chosen: Array) -> None:
+    """Run greedy k-means++: of three far points, take the one that helps most."""
+    nearest = distances[3]
+    for word in range(len(draws)):
+        shares = draws[word]
+        trials = _draw(nearest, shares[0]), _draw(nearest, shares[1]), _draw(nearest, shares[2])
+        a, b, c = pool[trials[0]], pool[trials[1]], pool[trials[2]]
+        for i in range(len(pool)):
+            x, to_a, to_b, to_c = pool[i], np.float32(0), np.float32(0), np.float32(0)
+            for d in range(len(x)):
+                to_a += (x[d] - a[d]) ** 2
+                to_b += (x[d] - b[d]) ** 2
+                to_c += (x[d] - c[d]) ** 2
+            distances[0, i], distances[1, i], distances[2, i] = to_a, to_b, to_c
+        least, winner = np.inf, 0
+        for trial in range(3):
+            total = 0.0
+            for i in range(len(pool)):
+                total += min(distances[trial, i], nearest[i])
+            if total < least:
+                least, winner = total, trial
+        chosen[word] = trials[winner]
+        for i in range(len(pool)):
+            nearest[i] = min(distances[winner, i], nearest[i])
+
+
 def _seeds(points: Array, n_words: int, rng: np.random.Generator) -> Array:
-    """Run greedy k-means++ on a subsample: of a few far points, take the one that helps most."""
     size = min(len(points), max(_SEEDING_POINTS_PER_WORD * n_words, 512))
-    pool = points[rng.choice(len(points), size, replace=False)]
-    centred = pool - pool.mean(axis=0)
-    norms = np.vecdot(centred, centred)
-    chosen, nearest = [], np.full(size, 4 * norms.max() + 1, np.float32)
-    for draws in rng.random((n_words, 3)):
-        cumulative = np.cumsum(nearest, dtype=np.float64)
-        trials = np.searchsorted(cumulative, draws * cumulative[-1])
-        distances = norms - 2 * (centred[trials] @ centred.T) + norms[trials, None]
-        distances = np.minimum(np.maximum(distances, 0), nearest)
-        winner = distances.sum(axis=1).argmin()
-        chosen.append(trials[winner])
-        nearest = distances[winner]
+    pool, chosen = points[rng.choice(len(points), size, replace=False)], np.empty(n_words, int)
+    distances = np.full((4, size), np.finfo(np.float32).max, np.float32)
+    _spread(pool, rng.random((n_words, 3)), distances, chosen)
     return pool[chosen]
 
 
 @jit
-def _add_points(points: Array, labels: Array, centres: Array, sums: Array, counts: Array) -> float:
-    inertia = 0.0
+def _move_centres(points: Array, labels: Array, centres: Array, sums: Array) -> float:
+    """Move each centre that has points to their mean, and return the inertia before."""
+    inertia, n = 0.0, points.shape[1]
     for i in range(len(points)):
         point, centre, total = points[i], centres[labels[i]], sums[labels[i]]
-        counts[labels[i]] += 1
-        for d in range(len(point)):
+        for d in range(n):
             total[d] += point[d]
             inertia += (point[d] - centre[d]) ** 2
+        total[n] += 1
+    for k in range(len(centres)):
+        for d in range(n if sums[k, n] else 0):
+            centres[k, d] = sums[k, d] / sums[k, n]
     return inertia
 
 
@@ -122,10 +189,7 @@ def kmeans(
     centres, previous = _seeds(points, n_words, rng), np.inf
     for _ in range(max_iter):
         labels = np.concatenate([*mapper(partial(_labels, Words(centres)), row_chunks(points))])
-        sums, counts = np.zeros(centres.shape), np.zeros(n_words, np.int64)
-        inertia = _add_points(points, labels, centres, sums, counts)
-        used = counts > 0
-        centres[used] = sums[used] / counts[used, None]
+        inertia = _move_centres(points, labels, centres, np.zeros((n_words, points.shape[1] + 1)))
         if inertia >= (1 - tol) * previous:
             break
         previous = inertia

@@ -36,11 +36,11 @@ def python(script, *arguments, **environment):
 
 def threads(_):
     """Two threads against one."""
-    many, large = photographs(24), photographs(1, 2000, 3000)
+    many, large = photographs(100), photographs(1, 2000, 3000)
     for build, name, images in [
-        (fisher, "24 images", many),
+        (fisher, "100 images", many),
         (fisher, "one 3000x2000", large),
-        (matching, "24 images", many),
+        (matching, "100 images", many),
         (matching, "one 3000x2000", large),
     ]:
         one, two = (partial(build(n_jobs=n).fit(many).transform, images) for n in (1, 2))
