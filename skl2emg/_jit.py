@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordered sums let LLVM vectorise reductions. The other fastmath flags would drop NaN checks.
 _FLAGS = {"contract", "reassoc", "nsz"}
-_COMPILED_FILES = rb"import .*\b(jit|stage|ir|numba)\b"
+_COMPILED_FILES = rb"@\w*(jit|stage)\b|\bjit\(|\bnumba\b"
 
 
 @cache

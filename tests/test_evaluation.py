@@ -246,9 +246,9 @@ def test_compiled_code_follows_edits_and_needs_no_writable_folder(tmp_path):
         Path(s.__file__).parent, tmp_path / "skl2emg", ignore=shutil.ignore_patterns("__pycache__")
     )
     script = "print(skl2emg.mixture.Words(np.eye(2)).nearest(np.array([[0, 1]])).item())"
-    script += ";from skl2emg.mixture._kmeans import _keep_best as k; print(len(k.stats.cache_hits))"
+    script += ";from skl2emg.mixture._kmeans import _search as k; print(len(k.stats.cache_hits))"
     assert [run_copy(tmp_path, script).split() for _ in range(2)] == [["1", "0"], ["1", "1"]]
-    with (package / "_simd.py").open("a") as file:
+    with (package / "transport" / "_forest.py").open("a") as file:
         file.write("# An edit to another file.\n")
     assert run_copy(tmp_path, script).split() == ["1", "0"]
     for folder in list(package.rglob("__pycache__")):  # Even root cannot write below a file.
