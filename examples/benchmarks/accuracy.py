@@ -77,8 +77,17 @@ def _vary(image, kind, rng):
     return image
 
 
+def _grains(rng):
+    """Return two-phase random fields, in four classes whose grain sizes are a quarter apart."""
+    y = np.arange(160) % 4
+    sigmas = 1.5 * 1.25**y * rng.uniform(0.96, 1.04, len(y))
+    fields = np.array([cv2.GaussianBlur(rng.normal(size=(128, 128)), (0, 0), w) for w in sigmas])
+    phases = np.tanh(2 * fields / fields.std(axis=(1, 2), keepdims=True))
+    return 0.5 + 0.15 * phases + rng.normal(0, 0.01, fields.shape), y
+
+
 def variants(options):
-    """Both presets on changed crops of KTH-TIPS and on Corel, 10 training images a class."""
+    """The presets and the plain pipelines on other kinds of images, 10 training images a class."""
     paths, y = load(options, "kth-tips")
     images = [cv2.imread(path, cv2.IMREAD_GRAYSCALE) for path in paths]
     rng = np.random.default_rng(0)
@@ -86,13 +95,13 @@ def variants(options):
         f"KTH-TIPS {kind}": (np.array([_vary(image, kind, rng) for image in images]), y)
         for kind in ("unchanged", "rotated", "rescaled", "relit")
     }
-    for name, (X, y) in {**sets, "Corel": load(options, "corel-1000")}.items():
-        folds = list(s.PerClassSplit(10, options.splits or 2, n_test=30).split(y, y))
-        for model in (s.L2EMGClassifier(), s.SREMDClassifier()):
-            scores = [
-                balanced_accuracy_score(y[b], model.fit(X[a], y[a]).predict(X[b])) for a, b in folds
-            ]
-            report(f"{name}, {type(model).__name__} ({model.blend_})", scores)
+    sets |= {"grain sizes": _grains(rng), "Corel": load(options, "corel-1000")}
+    models = {"Fisher pipeline": fisher(), "SR-EMD pipeline": matching()}
+    models |= {preset.__name__: preset() for preset in (s.L2EMGClassifier, s.SREMDClassifier)}
+    for name, (X, y) in sets.items():
+        folds = list(s.PerClassSplit(10, options.splits or 3, n_test=30).split(y, y))
+        for label, model in models.items():
+            report(f"{name}, {label}", *accuracy(model, X, y, folds))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def vlfeat(options):
     def sift(path):
         return np.concatenate([dense_sift(_grey(path) / 255, 4, size) for size in (4, 8)])
 
-    for (name, n_train, _), n_splits in zip(PROTOCOLS, (3, 1)):
+    for name, n_train, n_splits in PROTOCOLS:
         (paths, y), scores, start = load(options, name), [], time.process_time()
         rng = np.random.default_rng(0)
         for fold in (folds := splits(options, y, n_train, n_splits)):

@@ -68,8 +68,8 @@ def table_6b(options):
             report(name, scores[name])  # A split is slow, so every one shows the means so far.
 
 
-def trends(options):
-    """Tables 3 to 5 and Fig. 3, on 60 images a class (40 to train), with 512 words and step 4."""
+def _on_a_part(options):
+    """Return a function that scores steps on 60 images a class, of which 40 are for training."""
     X, y = load(options, "scene-15")
     # The vocabularies come from other images, so that one coding serves all splits.
     part, others = next(s.PerClassSplit(60, n_test=20).split(y, y))
@@ -83,9 +83,16 @@ def trends(options):
         kernel = 1 + additive_chi2_kernel(features) / 2 if is_vq else features @ features.T
         report(label, kernel_accuracy(kernel, y[part], folds))
 
-    def paper(features="l2emg", patch_size=16, step=4, embedding="ie-left"):
-        return l2emg(features, patch_size, step, embedding, normalize=True)
+    return run
 
+
+def paper(features="l2emg", patch_size=16, step=4, embedding="ie-left"):
+    return l2emg(features, patch_size, step, embedding, normalize=True)
+
+
+def trends(options):
+    """Tables 3 and 4 and Fig. 3, on 60 images a class (40 to train), with 512 words and step 4."""
+    run = _on_a_part(options)
     for row in range(1, 15):
         run(f"Table 3, row {row}", paper(f"table3-{row}"))
     for embedding in s.geometry.EMBEDDINGS:
@@ -94,6 +101,11 @@ def trends(options):
         run(f"Table 4a, patch {size}", paper(patch_size=size))
     for step in (2, 3, 6):
         run(f"Table 4b, step {step}", paper(step=step))
+
+
+def table_5(options):
+    """Five descriptors under three codings, on the same images."""
+    run = _on_a_part(options)
     descriptors = {
         name: [s.DenseDescriptorExtractor(name, step=4)] for name in ("lbp", "hog", "sift")
     }
@@ -104,4 +116,4 @@ def trends(options):
 
 
 if __name__ == "__main__":
-    main([table_6b, trends], __doc__)
+    main([table_6b, trends, table_5], __doc__)
