@@ -18,7 +18,6 @@ from skl2emg.mixture import DiagonalModel, Words
 
 # LLC adds this share of the trace to its local covariance, as its authors do.
 _LLC_RIDGE = 1e-4
-_TINY = 1e-37
 
 
 class Pyramid:
@@ -68,8 +67,7 @@ def centred(values: Array, mean: Array) -> Array:
 def signed_root(values: Array) -> Array:
     """Return sign(x) sqrt(|x|), the power normalisation."""
     xp = device_of(values).xp
-    # The floor keeps zeros zero. This is several times as fast as copysign.
-    return values / xp.sqrt(xp.abs(values) + _TINY)
+    return xp.copysign(xp.sqrt(xp.abs(values)), values)
 
 
 class Coder:
@@ -118,10 +116,9 @@ class FisherCoder(Coder):
         """Return N u, then N v, for each region. The normalisations make dividing by N moot."""
         n_components, n = self._precisions.shape
         out = np.empty((len(statistics), 2, n_components, n), np.float32)
-        out[:, 0] = statistics[..., :n] * self._scales[0]
-        out[:, 1] = (
-            statistics[..., n:-1] * self._precisions - statistics[..., -1:]
-        ) * self._scales[1]
+        first, second, mass = statistics[..., :n], statistics[..., n:-1], statistics[..., -1:]
+        out[:, 0] = first * self._scales[0]
+        out[:, 1] = (second * self._precisions - mass) * self._scales[1]
         return out.reshape(len(statistics), -1)
 
     def pull_back(self, slopes: Array) -> Array:

@@ -29,8 +29,8 @@ from skl2emg._jit import Array, jit, loop_stage, stage
 from skl2emg._simd import WIDTH, Column, aligned, block, column, padded, scratch, starting_at
 
 # Sliding sums err by about 1e-15 times the squared range. Features within this many roots of
-# reg_covar of their centre keep that to 1e-4 of reg_covar.
-_MAX_REACH = 1.6e5
+# reg_covar of their centre keep that to 3e-4 of reg_covar. By default that admits 0 to 255.
+_MAX_REACH = 2.6e5
 _CENTRE_CELLS = 17
 # What one patch of a sliding grid costs beside its step^2 cells, in cells summed directly.
 _SLIDING_OVERHEAD = 10

@@ -6,7 +6,6 @@ import time
 import cv2
 import numpy as np
 from common import accuracy, l2emg, load, main, report, splits
-from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 

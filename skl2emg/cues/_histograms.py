@@ -132,24 +132,24 @@ class HistogramGrid:
 
     def _planes(self, tile: Tile, inner: tuple[slice, slice]) -> tuple[Array, tuple[int, int]]:
         """Return the smoothed votes, and the entry where the tile's inner part starts."""
-        size, device, corner = self.bin_size, tile.device, (inner[0].start, inner[1].start)
+        size, device = self.bin_size, tile.device
+        shape, corner = tile.grey.shape, (inner[0].start, inner[1].start)
         if self.kind == "lbp":
-            votes, corner = _patterns(tile, inner, self.cell), (0, 0)
+            votes = _patterns(tile, inner, self.cell)
+            shape, corner = votes.shape[1:], (0, 0)
         elif self.kind == "hist":
             votes = _colours(tile)
         elif self.kind == "hog":
             votes = tile.orientations(tile.grey, 9, np.pi)
         else:
             votes = tile.orientations(tile.smooth(size / 6) if self.smooth else tile.grey, 8)
+        out = tile.xp.empty((self.n_planes, *shape), np.float32)
         triangle = np.bartlett(2 * size + 1)[1:-1] / size
         for k, plane in enumerate(votes):
-            if not k:
-                out = tile.xp.empty((self.n_planes, *plane.shape), np.float32)
-            out[k] = (
-                device.correlate_separable(plane, triangle, triangle)
-                if "sift" in self.kind
-                else device.box(plane, size // self.cell)
-            )
+            if "sift" in self.kind:
+                out[k] = device.correlate_separable(plane, triangle, triangle)
+            else:
+                out[k] = device.box(plane, size // self.cell)
         return out, corner
 
     def _bins(self) -> tuple[Array, Array]:

@@ -160,9 +160,8 @@ class Evaluator:
                     del todo[index]
         results = self._reduce([items[index] for index in todo], reduction)
         with closing(results):
-            for value, (index, key) in zip(
-                self._progress(results, len(todo), "image"), todo.items()
-            ):
+            shown = self._progress(results, len(todo), "image")
+            for value, (index, key) in zip(shown, todo.items()):
                 out[index] = value
                 if store:
                     store.put(key, value)

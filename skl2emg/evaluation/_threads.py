@@ -48,7 +48,7 @@ class _SingleThreaded:
     def __enter__(self) -> None:
         with self._lock:
             if not self._depth:
-                self.allowed()
+                self.allowed()  # This notes the counts to restore.
                 self._opencv = cv2.getNumThreads()
                 _set_blas([1] * len(self._counts))
                 # Setting 1 joins OpenCV's workers, and hangs in a forked process, which has none.
