@@ -235,8 +235,8 @@ def embed_packed(
     device.launch(KERNELS[_FORMS[embedding]], count, sizes, packed, n, *constants, out)
     # The last row holds squared lengths, or NaN out of the rule's range. Those take the definition.
     longest = _MAX_TRIANGULAR_LENGTH if embedding == "de" else np.inf
-    failed = xp.flatnonzero(~(out[-1, :count] < longest**2))
-    if len(failed):
+    if not out[-1, :count].max() < longest**2:
+        failed = xp.flatnonzero(~(out[-1, :count] < longest**2))
         means, covariances = unpack(device.download(packed[:, failed]), n, False)
         covariances = spectral(lambda values: _floored(values, least_variance), covariances)
         out[:-1, failed] = xp.asarray(embed(means, covariances, embedding).T)

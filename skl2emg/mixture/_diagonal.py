@@ -42,6 +42,15 @@ def _list_at_least(values: Array, least: Lanes, out: Array) -> int:
 
 
 @jit
+def _is_sparse(scores: Array, kept: Array) -> bool:
+    """Tell, from a few of the points, whether few posteriors matter."""
+    rows, count = range(0, len(scores), len(scores) // 16 + 1), 0
+    for i in rows:
+        count += _list_at_least(scores[i], highest(scores[i]) - np.float32(_NEGLIGIBLE), kept)
+    return count < _MAX_SPARSE_SHARE * len(rows) * scores.shape[1]
+
+
+@jit
 def _add_sparse(
     design: Array, scores: Array, means: Array, cells: Array, out: Array, kept: Array
 ) -> float:
@@ -103,11 +112,9 @@ class DiagonalModel:
         """Add each point to the statistics of its cell, and return the log-likelihood."""
         device = device_of(points)
         design, scores = self._score(points)
-        if device is CPU:
-            probe = scores[:: len(scores) // 16 + 1]
-            if (probe > probe.max(axis=1, keepdims=True) - _NEGLIGIBLE).mean() < _MAX_SPARSE_SHARE:
-                kept = np.empty(len(self.weights) + 1, np.uint32)
-                return _add_sparse(design, scores, self._means, cells, out, kept)
+        kept = np.empty(len(self.weights) + 1, np.uint32)
+        if device is CPU and _is_sparse(scores, kept):
+            return _add_sparse(design, scores, self._means, cells, out, kept)
         xp, n = device.xp, points.shape[1]
         posteriors, log_likelihood = _softmax(scores)
         if device is not CPU:  # Sharp components come this way too, and raw moments cancel.
