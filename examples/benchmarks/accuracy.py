@@ -33,6 +33,19 @@ def pipelines_scenes(options):
     report("fisher", *accuracy(fisher(), X, y, splits(options, y, 100, 5)))
 
 
+def adapted_scenes(options):
+    """The same five steps, with the settings that the guide gives for scenes."""
+    X, y = load(options, "scene-15")
+    model = fisher().set_params(
+        rawfeaturebank__scales=(1, 0.7, 0.5),
+        rawfeaturebank__mirror=True,
+        localgaussianextractor__step=4,
+        spatialpyramidpooler__levels=(1, (3, 1)),
+        linearsvc__C=10,
+    )
+    report("fisher, adapted", *accuracy(model, X, y, splits(options, y, 100, 5)))
+
+
 def preset_kth(options):
     """SREMDClassifier on KTH-TIPS."""
     X, y = load(options, "kth-tips")
@@ -104,4 +117,5 @@ def variants(options):
 
 
 if __name__ == "__main__":
-    main([pipelines_kth, pipelines_scenes, preset_kth, preset_scenes, retrieval, variants], __doc__)
+    plain = [pipelines_kth, pipelines_scenes, adapted_scenes]
+    main([*plain, preset_kth, preset_scenes, retrieval, variants], __doc__)

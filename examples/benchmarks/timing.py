@@ -12,8 +12,6 @@ from threadpoolctl import threadpool_limits
 
 import skl2emg as s
 
-PATIENCE = 0.7
-
 
 @contextmanager
 def one_thread():
@@ -24,12 +22,12 @@ def one_thread():
     cv2.setNumThreads(before)
 
 
-def seconds(*functions):
+def seconds(*functions, patience=0.7):
     """Return each function's best time. They take turns, so that they meet the same conditions."""
     best, spent = np.full(len(functions), np.inf), np.zeros(len(functions))
     for turn in range(25):
         for k, function in enumerate(functions):
-            if spent[k] < PATIENCE or (turn == 1 and spent[k] < 4 * PATIENCE):
+            if spent[k] < patience or (turn == 1 and spent[k] < 4 * patience):
                 start = time.perf_counter()
                 function()
                 elapsed = time.perf_counter() - start

@@ -54,12 +54,17 @@ def fisher(_):
     """Fisher vectors with D=96 and K=256, and their vocabulary."""
     pca = PCA(96).fit(points := sample(100_000))
     train, held_out = np.split(pca.transform(points), [80_000])
-    encoder, floor = s.FisherVectorEncoder(256, None, softness=0), 1e-4 * train.var(axis=0).max()
-    theirs = GaussianMixture(256, covariance_type="diag", reg_covar=floor, random_state=0)
+    encoder = s.FisherVectorEncoder(256, None, softness=0)
+    # On standardised axes, the peer's one floor for all variances is the same as ours.
+    theirs = GaussianMixture(256, covariance_type="diag", reg_covar=1e-3, random_state=0)
+    units = train.std(axis=0)
     encoder.fit([train])
-    ours, peer = seconds(partial(encoder.fit, [train]), partial(theirs.fit, train))
+    ours, peer = seconds(partial(encoder.fit, [train]), partial(theirs.fit, train / units))
     row("vocabulary from 80,000 descriptors", ours, "scikit-learn", peer)
-    scores = as_sklearn(encoder).score(held_out), theirs.score(held_out)
+    scores = (
+        as_sklearn(encoder).score(held_out),
+        theirs.score(held_out / units) - np.log(units).sum(),
+    )
     print("  held-out log-likelihood: {:.2f} and {:.2f}".format(*scores))
     x, model = pca.transform(evaluate(l2emg(), [IMAGE])()[0]), as_sklearn(encoder)
     peer = {"scikit-image": partial(fisher_vector, x, model, improved=True)}

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from common import l2emg
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
-from timing import compare, mixtures, photographs, row, saved, seconds
+from timing import compare, mixtures, one_thread, photographs, row, saved, seconds
 
 import skl2emg as s
 
@@ -34,20 +35,33 @@ def python(script, *arguments, **environment):
     ).stdout
 
 
+def _two_against_one(work, run):
+    """Threads suffer most from other loads on the machine, so they get more turns."""
+    run(2)
+    two, one = seconds(partial(run, 2), partial(run, 1), patience=12)
+    row(work, two, "one thread", one)
+
+
+def _independent_products(n_jobs):
+    matrices = [np.ones((1000, 1000))] * 8
+    with one_thread(), ThreadPoolExecutor(n_jobs) as pool:
+        list(pool.map(np.matmul, matrices, matrices))
+
+
+def _transform(models, X, n_jobs):
+    return models[n_jobs].transform(X)
+
+
 def threads(_):
     """Two threads against one."""
-    many, large = photographs(100), photographs(1, 2000, 3000)
-    for build, name, images in [
-        (fisher, "100 images", many),
-        (fisher, "one 3000x2000", large),
-        (matching, "100 images", many),
-        (matching, "one 3000x2000", large),
-    ]:
-        one, two = (partial(build(n_jobs=n).fit(many).transform, images) for n in (1, 2))
-        compare(f"{build.__name__}, {name}", two, **{"one thread": one})
-    some = mixtures(1000, 5)
-    one, two = (partial(s.SREMDKernel(psd=False, n_jobs=n).fit_transform, some) for n in (1, 2))
-    compare("kernel of 1,000 mixtures", two, **{"one thread": one})
+    _two_against_one("the machine's limit: independent products", _independent_products)
+    sets = {"100 images": photographs(100), "one 3000x2000": photographs(1, 2000, 3000)}
+    for build in (fisher, matching):
+        models = {n: build(n_jobs=n).fit(sets["100 images"][:24]) for n in (1, 2)}
+        for name, images in sets.items():
+            _two_against_one(f"{build.__name__}, {name}", partial(_transform, models, images))
+    kernels = {n: s.SREMDKernel(psd=False, n_jobs=n).fit(mixtures(700, 5)) for n in (1, 2)}
+    _two_against_one("kernel of 600 x 700 mixtures", partial(_transform, kernels, mixtures(600, 5)))
 
 
 # The kernel's high-water mark survives exec, so the child watches its own resident size.
@@ -125,7 +139,7 @@ def startup(_):
 
 
 def presets(_):
-    """Fitting 500 colour images of 512x384 and predicting 500, on all cores."""
+    """Fitting 500 colour images of 512x384 and predicting or querying 500, on all cores."""
     script = """
 import resource, sys, time, numpy as np, skl2emg
 paths, start = sys.argv[2:], time.perf_counter()
