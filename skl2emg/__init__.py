@@ -33,7 +33,7 @@ from skl2emg.presets import L2EMGClassifier, SREMDClassifier
 from skl2emg.retrieval import ImageRetriever
 from skl2emg.transport import sr_emd, sr_emd_plan
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Codes",
