@@ -102,7 +102,7 @@ class Words:
         shapes = (rows, width), rows * min(n_words, _WORDS_PER_BLOCK), (rows, n_neighbors)
         buffers = tuple(np.empty(shape, np.float32) for shape in shapes)
         words = np.zeros((len(points), n_neighbors), np.int64)
-        points = np.require(points, np.float32, "CW")
+        points = np.require(points, np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
         _search(points, self._origin, self._scorers, buffers, words)
         return words
 
