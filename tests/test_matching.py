@@ -367,3 +367,13 @@ def test_learning_with_nothing_to_learn():
     for y in ([0, 1, 2, 3], [0, 0, 0, 0]):
         with pytest.raises(ValueError, match="two classes"):
             s.SREMDMetricLearner().fit(mixtures, y)
+
+
+@pytest.mark.parametrize("n_components", [1, 5, "mdl"])
+@pytest.mark.parametrize("n", [28, 40])
+def test_many_repeated_descriptors_give_a_valid_mixture(rng, n_components, n):
+    # Flat areas repeat descriptors, so the rounding errors of a float32 sum all point one way.
+    points = rng.normal(0, 5, (12, n))[rng.integers(0, 12, 3000)]
+    [mixture] = s.MixtureExtractor(n_components, max_descriptors=None).fit_transform([points])
+    assert_allclose(mixture.weights @ mixture.means, points.mean(axis=0), atol=1e-3)
+    assert np.linalg.eigvalsh(mixture.covariances).min() > 0

@@ -22,6 +22,8 @@ _ROUNDING_RIDGE = 1e-5
 # Fewer points than this say nothing about a component, and it is dropped.
 _MIN_MASS = 0.5
 _GROUP = 4 * WIDTH
+# A float32 sum over many more points than this can err by more than the ridge.
+_POINTS_PER_PRODUCT = 128
 
 Parameters = tuple[Array, Array, Array]
 
@@ -36,6 +38,7 @@ class Workspace(NamedTuple):
     scores: Array
     """For each component and point, the weighted log-density and then the posterior."""
     offsets: Array
+    products: Array
     sums: Array
     factor: Array
     whitener: Array
@@ -54,7 +57,8 @@ def workspace(rows: Array, n_components: int, diagonal: bool, reg_covar: float) 
         float(reg_covar),
         scores=aligned((n_components + 2, columns.shape[1]), np.float32),
         offsets=np.empty((count, n + 1), np.float32),
-        sums=np.empty((n + 1, n + 1), np.float32),
+        products=np.empty((n + 1, n + 1), np.float32),
+        sums=np.empty((n + 1, n + 1)),
         factor=np.empty((n, n)),
         whitener=np.empty((n, n), np.float32),
         lanes=aligned((4 * n, WIDTH), np.float32),
@@ -170,6 +174,19 @@ def _weighted_offsets(points: Array, posteriors: Array, mean: Array, out: Array)
     return count
 
 
+@loop_stage
+def _sum_products(rows: Array, some_sums: Array, sums: Array) -> None:
+    """Write ``rows.T @ rows`` in float64, from float32 products of a few rows at a time."""
+    part, total = some_sums.reshape(sums.size), sums.reshape(sums.size)
+    for k in range(len(total)):
+        total[k] = 0.0
+    for first in range(0, len(rows), _POINTS_PER_PRODUCT):
+        some = rows[first : first + _POINTS_PER_PRODUCT]
+        product(some.T, some, some_sums)
+        for k in range(len(total)):
+            total[k] += part[k]
+
+
 @jit
 def to_gaussian(
     sums: Array, diagonal: bool, reg_covar: float, mean: Array, covariance: Array
@@ -198,9 +215,8 @@ def maximise(space: Workspace, mixture: Parameters, size: int) -> int:
             centre[i] = means[k, i]
             means[kept, i] = centre[i]
         count = _weighted_offsets(space.rows, space.scores[k], centre, space.offsets)
-        offsets = space.offsets[: max(count, 1)]
-        product(offsets.T, offsets, space.sums)
-        if count and space.sums[n, n] >= _MIN_MASS:
+        _sum_products(space.offsets[:count], space.products, space.sums)
+        if space.sums[n, n] >= _MIN_MASS:
             weights[kept] = space.sums[n, n]
             to_gaussian(space.sums, space.diagonal, space.reg_covar, means[kept], covariances[kept])
             kept, mass = kept + 1, mass + weights[kept]

@@ -83,7 +83,7 @@ def _one_gaussian(rows: Array, settings: EMSettings) -> Parameters:
     count, n = rows.shape
     bordered = np.ones((count, n + 1), np.float32)
     bordered[:, :n] = rows
-    mean, covariance, sums = np.zeros(n), np.empty((n, n)), bordered.T @ bordered
+    mean, covariance, sums = np.zeros(n), np.empty((n, n)), (bordered.T @ bordered).astype(float)
     _em.to_gaussian(sums, bool(settings.diagonal), float(settings.reg_covar), mean, covariance)
     return np.ones(1), mean[None], covariance[None]
 
