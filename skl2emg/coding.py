@@ -7,7 +7,7 @@ of those.
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise, starmap
+from itertools import pairwise, product, starmap
 from typing import Any
 
 import numpy as np
@@ -33,13 +33,6 @@ class Pyramid:
             for unit, counts in zip(self._units, zip(*levels))
         ]
         self.shape = len(self._edges[0]), len(self._edges[1])
-        self.regions = [
-            (rows, columns)
-            for n, m in levels
-            for rows in self._spans(0, n)
-            for columns in self._spans(1, m)
-        ]
-        """Each region's rectangle of finest cells."""
 
     def _spans(self, axis: int, count: int) -> list[slice]:
         edges = np.arange(count + 1) * self._units[axis] // count
@@ -49,6 +42,11 @@ class Pyramid:
         """Return the finest row (axis 0) or column (axis 1) of positions along a side."""
         scaled = (positions + 0.5) * self._units[axis] / length
         return np.searchsorted(self._edges[axis], scaled, side="right") - 1
+
+    def regions(self) -> list[tuple[slice, slice]]:
+        """Return each region's rectangle of finest cells."""
+        grids = (product(self._spans(0, n), self._spans(1, m)) for n, m in self.levels)
+        return [region for grid in grids for region in grid]
 
 
 def unit_rows(vectors: Array) -> Array:

@@ -26,7 +26,7 @@ def _coefficients(pool: Pool, statistics: Array, weights: Array) -> Array:
     terms = (weights * coder.finish(statistics)).reshape(gradients.shape)
     slopes = np.divide(terms, gradients, out=np.zeros_like(terms), where=gradients != 0)
     cells = np.zeros((*pool.pyramid.shape, slopes.shape[1]))
-    for region, slope in zip(pool.pyramid.regions, slopes):
+    for region, slope in zip(pool.pyramid.regions(), slopes):
         cells[region] += slope
     return coder.pull_back(cells.reshape(-1, slopes.shape[1]))
 

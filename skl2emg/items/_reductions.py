@@ -111,7 +111,7 @@ class Pool(Reduction):
         reader.counts()  # This raises for an image without data.
         finest = finest.reshape(*self.pyramid.shape, *finest.shape[1:])
         out = np.empty((self.pyramid.n_regions, *finest.shape[2:]))
-        for region, some in zip(self.pyramid.regions, out):
+        for region, some in zip(self.pyramid.regions(), out):
             merge.reduce(finest[region], axis=(0, 1), out=some)
         return out
 
