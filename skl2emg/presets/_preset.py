@@ -35,11 +35,11 @@ def _ridge(kernel: Array, labels: Array, alpha: float) -> tuple[Array, float]:
     n_views, targets = len(kernel) // n, truth - 1 / truth.shape[1]
     kernel[np.diag_indices_from(kernel)] += alpha
     inverse = linalg.inv(kernel, overwrite_a=True, check_finite=False)
-    coefficients = inverse @ np.tile(targets, (n_views, 1))
-    sums = inverse.sum(axis=1)
+    tiled, sums = np.tile(targets, (n_views, 1)), inverse.sum(axis=1)
+    coefficients = inverse @ tiled
     inverse -= np.outer(sums, sums / sums.sum())
     own = inverse.reshape(n_views, n, n_views, n).diagonal(axis1=1, axis2=3).transpose(2, 0, 1)
-    centred = (inverse @ np.tile(targets, (n_views, 1))).reshape(n_views, n, -1)
+    centred = (inverse @ tiled).reshape(n_views, n, -1)
     residuals = np.linalg.solve(own, centred.swapaxes(0, 1))
     held_out = targets - residuals.mean(axis=1)
     margins = held_out[truth == 1] - np.where(truth, -np.inf, held_out).max(axis=1)

@@ -24,7 +24,7 @@ class Weights(NamedTuple):
 
 
 def _pot_emd(a: Array, b: Array, costs: Array) -> float:
-    """Return POT's exact EMD. Its pivots cannot cycle on ties, which ours, unsettled, might."""
+    """Return POT's exact EMD, for a pair on which our simplex reached its limit of pivots."""
     import ot  # It takes a second to import.
 
     value, log = ot.emd2(a, b, np.ascontiguousarray(costs), numItermax=_MAX_POT_PIVOTS, log=True)
