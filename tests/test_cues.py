@@ -167,7 +167,7 @@ def test_hog_matches_a_direct_sum(photograph):
     )
 
 
-@pytest.mark.parametrize("step", [1, 2, 3, 6, 12, 24])
+@pytest.mark.parametrize("step", [1, 2, 3, 6, 8, 12, 24])
 def test_lbp_counts_uniform_patterns(photograph, step):
     ring = [(0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)]
     codes = sum(

@@ -248,9 +248,10 @@ def test_compiled_code_follows_edits_and_needs_no_writable_folder(tmp_path):
     script = "print(skl2emg.mixture.Words(np.eye(2)).nearest(np.array([[0, 1]])).item())"
     script += ";from skl2emg.mixture._kmeans import _search as k; print(len(k.stats.cache_hits))"
     assert [run_copy(tmp_path, script).split() for _ in range(2)] == [["1", "0"], ["1", "1"]]
-    with (package / "transport" / "_forest.py").open("a") as file:
-        file.write("# An edit to another file.\n")
-    assert run_copy(tmp_path, script).split() == ["1", "0"]
+    for name in ("_simd.py", "transport/_forest.py"):
+        with (package / name).open("a") as file:
+            file.write("# An edit to another file.\n")
+        assert run_copy(tmp_path, script).split() == ["1", "0"]
     for folder in list(package.rglob("__pycache__")):  # Even root cannot write below a file.
         shutil.rmtree(folder)
         folder.touch()

@@ -34,7 +34,7 @@ def test_classes_that_differ_only_between_bands(rng, preset, n_bands):
         for tile, label in zip(s.datasets.load_textures()[0][64:96], y)
     ]
     model = preset().fit(images[:16], y[:16])
-    assert np.mean((model.decision_function(images[16:]) > 0) == y[16:]) > 0.85
+    assert list(model.decision_function(images[16:]) > 0) == list(y[16:])
 
 
 @pytest.mark.parametrize("preset", PRESETS)
