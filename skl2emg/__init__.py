@@ -3,35 +3,44 @@
 from importlib import import_module
 from typing import Any
 
-from skl2emg import datasets, geometry, metrics, model_selection
-from skl2emg.descriptors import (
+from skl2emg import datasets, geometry, metrics
+from skl2emg._encoding import (
+    Codes,
+    FisherVectorEncoder,
+    LLCEncoder,
+    SpatialPyramidPooler,
+    VQEncoder,
+)
+from skl2emg._engine import Descriptors, FeatureMap
+from skl2emg._features import (
     DenseDescriptorExtractor,
     DescriptorPCA,
     KeypointDescriptorExtractor,
     LocalGaussianExtractor,
+    LocalGaussians,
     LogEuclideanEmbedder,
     RawFeatureBank,
 )
-from skl2emg.encoding import FisherVectorEncoder, LLCEncoder, SpatialPyramidPooler, VQEncoder
-from skl2emg.explain import class_evidence
-from skl2emg.fusion import ScoreFusionClassifier
-from skl2emg.geometry import GroundDistance
-from skl2emg.images import MaskedImage
-from skl2emg.items import Codes, Descriptors, FeatureMap, LocalGaussians
-from skl2emg.matching import (
+from skl2emg._io import MaskedImage
+from skl2emg._matching import (
     ExponentialKernel,
     MixtureDistance,
-    MixtureExtractor,
     SREMDKernel,
     SREMDMetricLearner,
     SREMDNystroem,
 )
-from skl2emg.mixture import Mixture
-from skl2emg.model_selection import PerClassSplit
-from skl2emg.multilabel import MultiLabelClassifier
-from skl2emg.presets import L2EMGClassifier, SREMDClassifier
-from skl2emg.retrieval import ImageRetriever
-from skl2emg.transport import sr_emd, sr_emd_plan
+from skl2emg._mixtures import Mixture, MixtureExtractor
+from skl2emg._models import (
+    ImageRetriever,
+    L2EMGClassifier,
+    MultiLabelClassifier,
+    PerClassSplit,
+    ScoreFusionClassifier,
+    SREMDClassifier,
+    class_evidence,
+)
+from skl2emg._transport import sr_emd, sr_emd_plan
+from skl2emg.geometry import GroundDistance
 
 __version__ = "0.2.0"
 
@@ -69,7 +78,6 @@ __all__ = [
     "datasets",
     "geometry",
     "metrics",
-    "model_selection",
     "sr_emd",
     "sr_emd_plan",
 ]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from skl2emg._jit import Array
-from skl2emg.images import SUFFIXES, MaskedImage, as_sources
+from skl2emg._compute import Array
+from skl2emg._io import SUFFIXES, MaskedImage, as_sources
 
 __all__ = [
     "load_coil100",

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve
 from sklearn.utils import check_array
 
-from skl2emg._jit import Array
+from skl2emg._compute import Array
 
 __all__ = ["mean_average_precision", "voc_mean_average_precision"]
 

@@ -12,14 +12,14 @@ import numpy as np
 from matplotlib.colors import CenteredNorm, to_rgba_array
 from matplotlib.patches import ConnectionPatch
 
-from skl2emg._jit import Array
-from skl2emg.cues import channel_names
-from skl2emg.explain import class_evidence
-from skl2emg.images import as_sources
-from skl2emg.items import Descriptors, FeatureMap
-from skl2emg.matching import MixtureExtractor
-from skl2emg.matching._distance import MixtureStep
-from skl2emg.mixture import principal_axes
+from skl2emg._compute import Array
+from skl2emg._engine import Descriptors, FeatureMap
+from skl2emg._features import channel_names
+from skl2emg._io import as_sources
+from skl2emg._matching import MixtureStep
+from skl2emg._mixtures import MixtureExtractor
+from skl2emg._models import class_evidence
+from skl2emg._numerics import principal_axes
 
 __all__ = [
     "plot_components",

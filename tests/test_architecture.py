@@ -9,25 +9,11 @@ import pytest
 import skl2emg
 
 ROOT = Path(skl2emg.__file__).parent
-ESTIMATORS = {"descriptors", "encoding", "matching"}
-# A module imports only from its own subpackage and from names before it.
+# A folder imports only from those before it.
 ORDER = [
-    *("_jit", "_simd", "_device"),
-    *("geometry", "cues", "moments", "mixture", "coding", "transport"),
-    *("images", "items", "evaluation", "sampling", "steps"),
-    *sorted(ESTIMATORS),
-    *(
-        "datasets",
-        "model_selection",
-        "metrics",
-        "multilabel",
-        "fusion",
-        "recipes",
-        "retrieval",
-        "presets",
-        "explain",
-        "plotting",
-    ),
+    *("_compute", "_numerics", "geometry", "_transport", "_io", "_engine"),
+    *("_mixtures", "_encoding", "_features", "_matching", "metrics", "_models"),
+    *("datasets", "plotting"),
 ]
 
 
@@ -46,10 +32,10 @@ def imported(path):
 )
 def test_imports_follow_the_layers(path):
     own = path.relative_to(ROOT).parts[0].removesuffix(".py")
-    allowed = {*ORDER[: ORDER.index(own)]} - (ESTIMATORS if own in ESTIMATORS else set())
+    allowed = {*ORDER[: ORDER.index(own)]}
     names = [name.split(".") for name in imported(path)]
     assert {parts[1] for parts in names if parts[0] == "skl2emg"} <= {own, *allowed}
-    if own != "evaluation":
+    if own != "_engine":
         assert not {parts[0] for parts in names} & {"threadpoolctl", "tqdm", "concurrent"}
 
 

@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from timing import compare, photographs, seconds
 
 import skl2emg as s
-from skl2emg._device import get_device
-from skl2emg.geometry._lane_embeddings import embed_packed, unpack
+from skl2emg._compute._devices import get_device
+from skl2emg._features._embedding_kernels import embed_packed, unpack
 
 if failed := pytest.main([str(Path(__file__).parents[2] / "tests" / "test_cuda.py"), "-rs"]):
     sys.exit(failed)

@@ -3,6 +3,7 @@
 Means have shape (..., n). Covariances have shape (..., n, n), or (..., n) for their diagonals.
 """
 
+from skl2emg._numerics import unvectorize, vectorize
 from skl2emg.geometry._distances import GroundDistance, product_distance, spd_distance
 from skl2emg.geometry._embeddings import EMBEDDINGS, embed, unembed
 from skl2emg.geometry._group import (
@@ -17,7 +18,6 @@ from skl2emg.geometry._group import (
     product,
     to_affine,
 )
-from skl2emg.geometry._matrices import unvectorize, vectorize
 
 __all__ = [
     "EMBEDDINGS",

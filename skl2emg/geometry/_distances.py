@@ -5,12 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._jit import Array
+from skl2emg._compute import Array
+from skl2emg._numerics import (
+    euclidean,
+    fast_gram_log,
+    lower_factor,
+    pack,
+    pooled_mahalanobis,
+    vectorize,
+)
 from skl2emg.geometry._embeddings import traceless
-from skl2emg.geometry._gram_log import fast_gram_log
 from skl2emg.geometry._group import Gaussians, bordered, check_gaussians, full_covariances
-from skl2emg.geometry._matrices import lower_factor, vectorize
-from skl2emg.geometry._pairwise import euclidean, pack, pooled_mahalanobis
 
 DEFAULT_THETA = 0.4
 """What callers of the authors' code use."""

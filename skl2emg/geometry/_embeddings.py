@@ -3,19 +3,10 @@
 import numpy as np
 from scipy.special import exprel
 
-from skl2emg._device import device_of
-from skl2emg._jit import Array
-from skl2emg.geometry._gram_log import gram_log
-from skl2emg.geometry._group import (
-    Gaussians,
-    affine_exp,
-    bordered,
-    check_gaussians,
-    from_affine,
-    to_affine,
-)
-from skl2emg.geometry._matrices import (
+from skl2emg._compute import Array, device_of
+from skl2emg._numerics import (
     diagonal_of,
+    gram_log,
     lower_factor,
     outer,
     side_of,
@@ -23,6 +14,14 @@ from skl2emg.geometry._matrices import (
     triangular_log,
     unvectorize,
     vectorize,
+)
+from skl2emg.geometry._group import (
+    Gaussians,
+    affine_exp,
+    bordered,
+    check_gaussians,
+    from_affine,
+    to_affine,
 )
 
 EMBEDDINGS = (

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import expm
 
-from skl2emg._jit import Array
-from skl2emg.geometry._matrices import diagonal_of, triangular_log, upper_factor
+from skl2emg._compute import Array
+from skl2emg._numerics import diagonal_of, triangular_log, upper_factor
 
 Gaussians = tuple[Array, Array]
 """Means of shape (..., n) and covariances of shape (..., n, n)."""

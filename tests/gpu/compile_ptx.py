@@ -6,13 +6,13 @@ import numpy as np
 from numba import cuda, typeof
 
 import skl2emg as s
-from skl2emg import _device
-from skl2emg._device._cuda import over_threads
+from skl2emg._compute import Device
+from skl2emg._compute._cuda import over_threads
 
 # Helpers of a kernel are compiled for the current device. Let that be an H100.
 cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
 
-launches, launch = {}, _device.Device.launch
+launches, launch = {}, Device.launch
 
 
 def record(device, kernel, n_problems, sizes, *args):
@@ -20,7 +20,7 @@ def record(device, kernel, n_problems, sizes, *args):
     launch(device, kernel, n_problems, sizes, *args)
 
 
-_device.Device.launch = record
+Device.launch = record
 images = [np.random.default_rng(0).random((16, 16))]
 gaussians = s.LocalGaussianExtractor(16, 16).transform(s.RawFeatureBank().fit_transform(images))
 for embedding in s.geometry.EMBEDDINGS:

@@ -17,7 +17,7 @@ from numba import cuda
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 from scipy import ndimage
 
-from skl2emg.geometry import _lane_algebra
+from skl2emg._numerics import _lane_algebra
 
 
 def nested(function, value):

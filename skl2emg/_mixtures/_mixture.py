@@ -1,0 +1,132 @@
+"""The `Mixture` value, and the check that every step on mixtures starts with."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skl2emg._compute import Array
+from skl2emg._numerics import lower_factor
+from skl2emg.geometry import GroundDistance
+from skl2emg.geometry._group import check_gaussians, full_covariances
+
+_MIXTURES_PER_CHECK = 64
+
+
+@dataclass(eq=False, repr=False)
+class Mixture:
+    """A Gaussian mixture: one image, summarised.
+
+    The arrays are copied as float64. The steps that take mixtures check them, so that an error
+    can say which mixture is wrong.
+
+    Parameters
+    ----------
+    weights : array of shape (n_components,)
+        Non-negative weights. Distances scale them to sum to 1.
+    means : array of shape (n_components, n_features)
+        The means.
+    covariances : array of shape (n_components, n_features, n_features) or the means' shape
+        Positive definite covariances, or their diagonals.
+    metric : GroundDistance, optional
+        The ground distance that `SREMDMetricLearner` learned, for the next step to use.
+
+    Examples
+    --------
+    >>> from skl2emg import Mixture
+    >>> Mixture([0.25, 0.75], [[0, 0, 0], [1, 2, 3]], [[1, 1, 1], [2, 1, 4]])
+    Mixture(2 components, 3 features)
+    """
+
+    weights: Array
+    means: Array
+    covariances: Array
+    metric: GroundDistance | None = None
+
+    def __post_init__(self) -> None:
+        self.weights = np.array(self.weights, float)
+        self.means = np.array(self.means, float)
+        self.covariances = np.array(self.covariances, float)
+
+    def __repr__(self) -> str:
+        return "Mixture({} components, {} features)".format(*np.atleast_2d(self.means).shape)
+
+
+def _from_sklearn(model: Any) -> Mixture:
+    covariances, shape = model.covariances_, model.means_.shape
+    if model.covariance_type == "tied":
+        covariances = np.broadcast_to(covariances, (*shape, shape[1]))
+    elif model.covariance_type == "spherical":
+        covariances = np.broadcast_to(covariances[:, None], shape)
+    return Mixture(model.weights_, model.means_, covariances)
+
+
+def _check_shapes(mixture: Mixture, n_features: int | None) -> None:
+    weights, means = mixture.weights, mixture.means
+    if means.ndim != 2 or weights.shape != means.shape[:1]:
+        raise ValueError(
+            f"Weights of shape (K,) need means of shape (K, n); got {weights.shape}, {means.shape}."
+        )
+    if n_features not in (None, means.shape[1]):
+        raise ValueError(f"It has {means.shape[1]} dimensions, but the others have {n_features}.")
+    if mixture.covariances.shape not in (means.shape, (*means.shape, means.shape[1])):
+        check_gaussians(means, mixture.covariances)
+
+
+def _check_values(mixtures: list[Mixture]) -> None:
+    weights, means, covariances, starts = stack(mixtures)
+    usable = np.isfinite(weights).all() and (weights >= 0).all() and np.diff(starts).all()
+    if not (usable and np.add.reduceat(weights, starts[:-1]).all()):
+        raise ValueError("Weights must be finite, not negative, and not all zero.")
+    lower_factor(check_gaussians(means, covariances)[1])
+
+
+def stack(mixtures: list[Mixture]) -> tuple[Array, Array, Array, Array]:
+    """Return all weights, means and covariances, and where each mixture starts among them."""
+    covariances = [mixture.covariances for mixture in mixtures]
+    if len({array.ndim for array in covariances}) > 1:
+        covariances = [full_covariances(m.means, m.covariances) for m in mixtures]
+    return (
+        np.concatenate([mixture.weights for mixture in mixtures]),
+        np.concatenate([mixture.means for mixture in mixtures]),
+        np.concatenate(covariances),
+        np.cumsum([0, *(len(mixture.weights) for mixture in mixtures)]),
+    )
+
+
+@contextmanager
+def _naming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"Mixture {index} is not valid. {error}") from None
+
+
+def as_mixtures(X: Iterable[Any], n_features: int | None = None) -> list[Mixture]:
+    """Return valid mixtures of one dimension, or raise an error that names the wrong one."""
+    if isinstance(X, Mixture) or hasattr(X, "covariances_"):
+        raise TypeError("Expected a list of mixtures, but got one. Wrap it in a list.")
+    entries = X.to_numpy().ravel() if hasattr(X, "to_numpy") else X
+    mixtures = [_from_sklearn(x) if hasattr(x, "covariances_") else x for x in entries]
+    if not mixtures:
+        raise ValueError("Expected at least one mixture, but the list is empty.")
+    for index, mixture in enumerate(mixtures):
+        if not isinstance(mixture, Mixture):
+            raise TypeError(
+                f"Item {index} is a {type(mixture).__name__}, not a Mixture or a fitted "
+                "GaussianMixture. Put a MixtureExtractor before this step."
+            )
+        with _naming(index):
+            _check_shapes(mixture, n_features)
+        n_features = mixture.means.shape[1]
+    for first in range(0, len(mixtures), _MIXTURES_PER_CHECK):
+        some = mixtures[first : first + _MIXTURES_PER_CHECK]
+        try:
+            _check_values(some)
+        except ValueError:
+            for index, mixture in enumerate(some, start=first):
+                with _naming(index):
+                    _check_values([mixture])
+    return mixtures

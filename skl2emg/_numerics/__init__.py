@@ -1,0 +1,67 @@
+"""Lane algebra, moments, PCA, k-means and EM: arrays in, arrays out."""
+
+from skl2emg._numerics._em import Parameters, Workspace, workspace
+from skl2emg._numerics._gram_log import fast_gram_log, gram_log
+from skl2emg._numerics._kmeans import Mapper, Words, highest, kmeans, row_chunks
+from skl2emg._numerics._lane_algebra import (
+    cholesky,
+    packed_places,
+    row,
+    scratch_size,
+    symmetric_log,
+)
+from skl2emg._numerics._matrices import (
+    diagonal_of,
+    lower_factor,
+    outer,
+    side_of,
+    spectral,
+    triangle,
+    triangular_log,
+    unvectorize,
+    upper_factor,
+    vectorize,
+)
+from skl2emg._numerics._moments import Patches, local_gaussians
+from skl2emg._numerics._pairwise import euclidean, pack, pooled_mahalanobis
+from skl2emg._numerics._pca import principal_axes
+from skl2emg._numerics._rational import logarithm_rule
+from skl2emg._numerics._vectors import centred, signed_root, unit_rows
+
+__all__ = [
+    "Mapper",
+    "Parameters",
+    "Patches",
+    "Words",
+    "Workspace",
+    "centred",
+    "cholesky",
+    "diagonal_of",
+    "euclidean",
+    "fast_gram_log",
+    "gram_log",
+    "highest",
+    "kmeans",
+    "local_gaussians",
+    "logarithm_rule",
+    "lower_factor",
+    "outer",
+    "pack",
+    "packed_places",
+    "pooled_mahalanobis",
+    "principal_axes",
+    "row",
+    "row_chunks",
+    "scratch_size",
+    "side_of",
+    "signed_root",
+    "spectral",
+    "symmetric_log",
+    "triangle",
+    "triangular_log",
+    "unit_rows",
+    "unvectorize",
+    "upper_factor",
+    "vectorize",
+    "workspace",
+]
