@@ -3,15 +3,15 @@
 from skl2emg._compute._arrays import Array, BoolArray, FloatArray, IntArray
 from skl2emg._compute._cpu import Device, Kernel
 from skl2emg._compute._devices import CPU, device_of, get_device
-from skl2emg._compute._jit import finite_stage, jit, loop_stage, product, source_digest, stage
+from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, product, source_digest
 from skl2emg._compute._simd import (
     WIDTH,
     Column,
     Lanes,
     aligned,
-    block,
     column,
     lanes_at_least,
+    lanes_from,
     lowest_bit,
     padded,
     scratch,
@@ -30,19 +30,19 @@ __all__ = [
     "Kernel",
     "Lanes",
     "aligned",
-    "block",
     "column",
     "device_of",
-    "finite_stage",
+    "finite_helper",
     "get_device",
+    "helper",
     "jit",
     "lanes_at_least",
-    "loop_stage",
+    "lanes_from",
+    "loop_helper",
     "lowest_bit",
     "padded",
     "product",
     "scratch",
     "source_digest",
-    "stage",
     "starting_at",
 ]

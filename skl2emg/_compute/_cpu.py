@@ -9,7 +9,7 @@ import numpy as np
 
 from skl2emg._compute._arrays import Array
 from skl2emg._compute._jit import jit
-from skl2emg._compute._simd import WIDTH, aligned, block, scratch
+from skl2emg._compute._simd import WIDTH, aligned, lanes_from, scratch
 
 Kernel = Callable[..., None]
 
@@ -54,7 +54,7 @@ class Device:
 def _over_blocks(kernel: Kernel) -> Kernel:
     def run(n_problems: int, doubles: Array, singles: Array, args: tuple[Any, ...]) -> None:
         for first in range(0, n_problems, WIDTH):
-            kernel(block(first), scratch(doubles), scratch(singles), *args)
+            kernel(lanes_from(first), scratch(doubles), scratch(singles), *args)
 
     run.__qualname__ = kernel.__name__
     return jit(run)

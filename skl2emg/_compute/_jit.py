@@ -17,7 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordered sums let LLVM vectorise reductions. The other fastmath flags would drop NaN checks.
 _FLAGS = {"contract", "reassoc", "nsz"}
-_COMPILED_FILES = rb"@\w*(jit|stage)\b|\bjit\(|\bnumba\b"
+_COMPILED_FILES = rb"@\w*(jit|helper)\b|\bjit\(|\bnumba\b"
 
 
 @cache
@@ -40,18 +40,18 @@ def jit(function: Function) -> Function:
     return compiled
 
 
-def stage(function: Function) -> Function:
+def helper(function: Function) -> Function:
     """Mark a helper of compiled loops. It stays plain Python, and compiles for any device."""
     return register_jitable(error_model="numpy", fastmath=_FLAGS)(function)
 
 
-def finite_stage(function: Function) -> Function:
+def finite_helper(function: Function) -> Function:
     """Mark a CPU helper whose input is known to be finite, so its minima and maxima vectorise."""
     options = {"error_model": "numpy", "fastmath": _FLAGS | {"nnan"}, "forceinline": True}
     return register_jitable(_nrt=False, **options)(function)
 
 
-def loop_stage(function: Function) -> Function:
+def loop_helper(function: Function) -> Function:
     """Mark a CPU helper that takes arrays, so that calling it counts no references."""
     return register_jitable(_nrt=False, error_model="numpy", fastmath=_FLAGS)(function)
 

@@ -207,7 +207,7 @@ def _data(context: Any, builder: Any, typ: Any, array: Any) -> Any:
 
 
 @intrinsic
-def block(_: Any, first: Any) -> Any:
+def lanes_from(_: Any, first: Any) -> Any:
     """Return the ``problem`` that stands for WIDTH columns from ``first``."""
     return _BLOCK(types.intp), lambda context, builder, signature, values: values[0]
 

@@ -16,12 +16,12 @@ from skl2emg._compute import (
     WIDTH,
     Array,
     Lanes,
-    block,
     column,
     device_of,
-    finite_stage,
+    finite_helper,
     jit,
     lanes_at_least,
+    lanes_from,
     lowest_bit,
 )
 from skl2emg._numerics import Mapper, highest
@@ -34,12 +34,12 @@ _MAX_SPARSE_SHARE = 0.2
 _MIN_MASS = 1e-6
 
 
-@finite_stage
+@finite_helper
 def _list_at_least(values: Array, least: Lanes, out: Array) -> int:
     """List the places of the values that reach a bound, 64 at a time, and return their number."""
     count, n_whole, lanes = 0, len(values) - len(values) % 64, values.reshape(len(values), 1)
     for first in range(0, n_whole, 64):
-        bits, some = np.uint64(0), column(lanes, block(first), 0)
+        bits, some = np.uint64(0), column(lanes, lanes_from(first), 0)
         for k in range(0, 64, WIDTH):
             bits |= lanes_at_least(some[k], least) << np.uint64(k)
         while bits:

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from skl2emg._compute import Array, Column, Kernel, column, device_of, stage
+from skl2emg._compute import Array, Column, Kernel, column, device_of, helper
 from skl2emg._numerics import (
     cholesky,
     logarithm_rule,
@@ -36,7 +36,7 @@ _TRIANGULAR_RANGE = 1e5
 _MAX_TRIANGULAR_LENGTH = 80.0
 
 
-@stage
+@helper
 def _second_moments(gaussian: Column, matrix: Column, n: int) -> None:
     """Form [Sigma + mu mu^T, mu; mu^T, 1]."""
     mean = matrix[row(n) :]
@@ -47,7 +47,7 @@ def _second_moments(gaussian: Column, matrix: Column, n: int) -> None:
     mean[n] = 1.0
 
 
-@stage
+@helper
 def _reversed_affine(gaussian: Column, matrix: Column, n: int) -> None:
     """Form A = [Z, mu; 0, 1] with its rows and columns reversed."""
     for i in range(n):
@@ -64,13 +64,13 @@ def _reversed_affine(gaussian: Column, matrix: Column, n: int) -> None:
 # Each of these takes (gaussian, doubles, singles, n, rule), and leaves its matrix in singles.
 
 
-@stage
+@helper
 def _ie_left(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
     _second_moments(gaussian, doubles, n)
     symmetric_log(doubles, singles, n + 1, rule)
 
 
-@stage
+@helper
 def _ie_right(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
     _reversed_affine(gaussian, doubles, n)
     for i in range(n + 1):  # A^T A, in place: entry (i, j) reads only rows from i on.
@@ -82,26 +82,26 @@ def _ie_right(gaussian: Column, doubles: Column, singles: Column, n: int, rule: 
     symmetric_log(doubles, singles, n + 1, rule)
 
 
-@stage
+@helper
 def _de(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
     _reversed_affine(gaussian, doubles, n)
     triangular_log(doubles, singles, n + 1, rule)
 
 
-@stage
+@helper
 def _covariance(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
     for k in range(row(n)):
         doubles[k] = gaussian[k]
     symmetric_log(doubles, singles, n, rule)
 
 
-@stage
+@helper
 def _skovgaard(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
     for k in range(row(n + 1)):
         singles[k] = gaussian[k]
 
 
-@stage
+@helper
 def _gong(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
     for k in range(row(n + 1)):
         doubles[k] = gaussian[k]
@@ -110,14 +110,14 @@ def _gong(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Arra
         singles[k] = doubles[k]
 
 
-@stage
+@helper
 def _calvo(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
     _second_moments(gaussian, doubles, n)
     for k in range(row(n + 1)):
         singles[k] = doubles[k]
 
 
-@stage
+@helper
 def _lovric(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
     _gong(gaussian, doubles, singles, n, rule)
     root_determinant = doubles[0]
@@ -129,7 +129,7 @@ def _lovric(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Ar
         singles[k] = scale * doubles[k]
 
 
-@stage
+@helper
 def _lovric_loge(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
     _ie_left(gaussian, doubles, singles, n, rule)
     log_determinant = singles[0]
@@ -154,7 +154,7 @@ _FORMS = {
 }
 
 
-@stage
+@helper
 def _list_entries(
     matrix: Column, descriptor: Column, entries: Array, weights: Array, check: Column
 ) -> None:
@@ -183,7 +183,7 @@ def _kernel_for(form: Kernel) -> Kernel:
         _list_entries(singles, descriptor, entries, weights, descriptor[len(entries) :])
 
     kernel.__name__ = f"embed{form.__name__}"
-    return stage(kernel)
+    return helper(kernel)
 
 
 KERNELS = {form: _kernel_for(form) for form in set(_FORMS.values())}

@@ -14,7 +14,7 @@ from itertools import product
 
 import numpy as np
 
-from skl2emg._compute import Array, Column, column, padded, stage, starting_at
+from skl2emg._compute import Array, Column, column, helper, padded, starting_at
 from skl2emg._features._tile import Tile
 
 HISTOGRAMS = {"sift": (4, 8), "rootsift": (4, 8), "hog": (2, 9), "lbp": (1, 59), "hist": (1, 64)}
@@ -62,7 +62,7 @@ def _colours(tile: Tile) -> Iterator[Array]:
     return (r * g * b for r, g, b in product(*shares))
 
 
-@stage
+@helper
 def histogram_kernel(
     problem: int,
     doubles: Column,

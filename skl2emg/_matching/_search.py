@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skl2emg._compute import CPU, Array, Column, Lanes, column, padded, stage
+from skl2emg._compute import CPU, Array, Column, Lanes, column, helper, padded
 from skl2emg._matching._measures import Side, Transport
 
 _MIXTURES_PER_CHUNK = 496
@@ -25,7 +25,7 @@ _SAFETY = 1 - 1e-4
 _FIRST_BATCH = 24
 
 
-@stage
+@helper
 def _dual_value(u: Column, v: Column, a: Array, b: Column, m: int, lam: float) -> Lanes:
     linear = squares = imbalance = 0.0
     for i in range(len(a)):
@@ -38,7 +38,7 @@ def _dual_value(u: Column, v: Column, a: Array, b: Column, m: int, lam: float) -
     return factor * (linear - 0.5 * factor * penalty)
 
 
-@stage
+@helper
 def _reduce(c: Column, u: Column, v: Column, n: int, m: int, down: int, across: int) -> None:
     """Set u to the rows' minima, and v to the minima of what is left in the columns."""
     for i in range(n):
@@ -53,7 +53,7 @@ def _reduce(c: Column, u: Column, v: Column, n: int, m: int, down: int, across: 
         v[j] = low
 
 
-@stage
+@helper
 def _bound_kernel(
     problem: int,
     doubles: Column,

@@ -19,14 +19,14 @@ from skl2emg._compute import (
     Column,
     Lanes,
     aligned,
-    block,
     column,
+    helper,
     jit,
-    loop_stage,
+    lanes_from,
+    loop_helper,
     padded,
     product,
     scratch,
-    stage,
 )
 
 _MIN_POSTERIOR = 1e-5
@@ -78,7 +78,7 @@ def workspace(rows: Array, n_components: int, diagonal: bool, reg_covar: float) 
     )
 
 
-@loop_stage
+@loop_helper
 def _factorise(covariance: Array, factor: Array) -> float:
     """Write the Cholesky factor, which may replace its matrix. Return half the log-determinant."""
     half_log_determinant = 0.0
@@ -92,7 +92,7 @@ def _factorise(covariance: Array, factor: Array) -> float:
     return half_log_determinant
 
 
-@loop_stage
+@loop_helper
 def _invert(factor: Array, out: Array) -> None:
     """Invert a lower triangular matrix in place, and copy the result."""
     for i in range(len(factor)):
@@ -104,7 +104,7 @@ def _invert(factor: Array, out: Array) -> None:
         out[i, i] = factor[i, i] = 1 / factor[i, i]
 
 
-@stage
+@helper
 def _squared_lengths(work: Column, whitener: Array, diagonal: bool) -> tuple[Array, ...]:
     """Whiten four blocks of centred points, and return their squared lengths."""
     t0 = t1 = t2 = t3 = 0.0
@@ -131,15 +131,15 @@ def score(space: Workspace, mixture: Parameters, size: int) -> None:
         _invert(space.factor, space.whitener)
         for first in range(0, count, _GROUP):
             for b in range(4):
-                x = column(space.columns, block(first), b * WIDTH)
+                x = column(space.columns, lanes_from(first), b * WIDTH)
                 for i in range(n):
                     work[4 * i + b] = x[i] - means[k, i]
             lengths = _squared_lengths(work, space.whitener, space.diagonal)
             for b in range(4):
-                column(space.scores, block(first), b * WIDTH)[k] = constant - 0.5 * lengths[b]
+                column(space.scores, lanes_from(first), b * WIDTH)[k] = constant - 0.5 * lengths[b]
 
 
-@stage
+@helper
 def _exp(x: Lanes) -> Lanes:
     """Return exp(x / 64)^64 for x <= 0, by Taylor's series. LLVM's own goes lane by lane."""
     t = max(x, -32.0) * (1 / 64)
@@ -149,12 +149,12 @@ def _exp(x: Lanes) -> Lanes:
     return y
 
 
-@loop_stage
+@loop_helper
 def _to_posteriors(space: Workspace, size: int) -> float:
     """Turn the scores into posteriors, and return the mean log-likelihood."""
     count, log_likelihood = len(space.rows), 0.0
     for first in range(0, count, WIDTH):
-        scores = column(space.scores, block(first), 0)
+        scores = column(space.scores, lanes_from(first), 0)
         top, total = scores[0], 0.0
         for k in range(1, size):
             top = max(top, scores[k])
@@ -173,7 +173,7 @@ def _to_posteriors(space: Workspace, size: int) -> float:
     return log_likelihood / count
 
 
-@loop_stage
+@loop_helper
 def _weighted_offsets(points: Array, posteriors: Array, mean: Array, out: Array) -> int:
     """Write sqrt(q) [x - mean, 1] for the points that matter, and return their number."""
     count = 0
@@ -187,7 +187,7 @@ def _weighted_offsets(points: Array, posteriors: Array, mean: Array, out: Array)
     return count
 
 
-@loop_stage
+@loop_helper
 def _sum_products(rows: Array, some_sums: Array, sums: Array) -> None:
     """Write ``rows.T @ rows`` in float64, from float32 products of a few rows at a time."""
     part, total = some_sums.reshape(sums.size), sums.reshape(sums.size)
@@ -251,7 +251,7 @@ def converge(space: Workspace, mixture: Parameters, max_iter: int, tol: float) -
     return size, current
 
 
-@loop_stage
+@loop_helper
 def _pool(mixture: Parameters, a: int, b: int, out: Array) -> None:
     """Write the covariance of two components together. It may replace the first one's."""
     weights, means, covariances = mixture

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skl2emg._compute import CPU, Array, Column, aligned, column, padded, stage
+from skl2emg._compute import CPU, Array, Column, aligned, column, helper, padded
 from skl2emg._numerics._lane_algebra import packed_places, row, scratch_size, symmetric_log
 from skl2emg._numerics._rational import logarithm_rule
 
@@ -20,7 +20,7 @@ def _by_svd(matrices: Array) -> Array:
     return (vectors * 2 * np.log(values)[..., None, :]) @ vectors.mT
 
 
-@stage
+@helper
 def _log_kernel(
     problem: int, doubles: Column, singles: Column, packed: Array, n: int, rule: Array, half: int
 ) -> None:

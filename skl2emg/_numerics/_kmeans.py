@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from skl2emg._compute import Array, finite_stage, jit, loop_stage, product
+from skl2emg._compute import Array, finite_helper, jit, loop_helper, product
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """An ordered ``map``, which may be parallel."""
@@ -27,7 +27,7 @@ def row_chunks(points: Array) -> list[Array]:
     return [points[k : k + _ROWS_PER_TASK] for k in range(0, len(points), _ROWS_PER_TASK)]
 
 
-@finite_stage
+@finite_helper
 def highest(values: Array) -> float:
     """Return the largest of some finite values."""
     top = values[0]
@@ -36,7 +36,7 @@ def highest(values: Array) -> float:
     return top
 
 
-@loop_stage
+@loop_helper
 def _keep_best(scores: Array, first_word: int, best: Array, words: Array) -> None:
     """Merge a block of scores into each row's descending list of the best."""
     last = best.shape[1] - 1
@@ -107,7 +107,7 @@ class Words:
         return words
 
 
-@loop_stage
+@loop_helper
 def _draw(weights: Array, share: float) -> int:
     """Return the first index at which the running sum reaches a share of the total."""
     left = 0.0

@@ -24,25 +24,25 @@ from typing import Any
 
 import numpy as np
 
-from skl2emg._compute import Array, Column, Lanes, stage
+from skl2emg._compute import Array, Column, Lanes, helper
 
 # Keeps long products of ratios from becoming denormal, which some processors handle slowly.
 _TINY = 1e-20
 
 
-@stage
+@helper
 def row(i: Any) -> Any:
     """Return where row i of a packed lower triangle starts."""
     return (i * (i + 1)) >> 1
 
 
-@stage
+@helper
 def n_poles(rule: Array) -> int:
     """Return a rule's number of poles, which the stages take four at a time."""
     return len(rule) // 2 - 1
 
 
-@stage
+@helper
 def dot(a: Column, b: Column, n: int) -> Lanes:
     """Return the inner product of the first n >= 1 entries."""
     total = a[0] * b[0]
@@ -51,7 +51,7 @@ def dot(a: Column, b: Column, n: int) -> Lanes:
     return total
 
 
-@stage
+@helper
 def cholesky(matrix: Column, n: int, n_rows: int) -> None:
     """Overwrite the first n rows with L, where matrix = L L^T, and each later row b with L^-1 b."""
     for j in range(n):
@@ -69,7 +69,7 @@ def cholesky(matrix: Column, n: int, n_rows: int) -> None:
             target[j] = entry * inverse
 
 
-@stage
+@helper
 def _reflect(matrix: Column, v: Column, p: Column, n: int) -> None:
     """Apply I - v v^T to both sides of the leading n x n block. Two rows share their loads."""
     odd = n & 1
@@ -100,7 +100,7 @@ def _reflect(matrix: Column, v: Column, p: Column, n: int) -> None:
         b[i + 1] -= 2.0 * vb * pb
 
 
-@stage
+@helper
 def _tridiagonalise(
     matrix: Column, n: int, trace: Lanes, diagonal: Column, off: Column, p: Column
 ) -> None:
@@ -121,7 +121,7 @@ def _tridiagonalise(
     diagonal[0] = matrix[0] * scale
 
 
-@stage
+@helper
 def _nan_below(diagonal: Column, off: Column, n: int, bound: float) -> Lanes:
     """Return 0, or NaN if an eigenvalue is below the bound, as a negative pivot then shows."""
     pivot = lowest = diagonal[0] - bound
@@ -131,7 +131,7 @@ def _nan_below(diagonal: Column, off: Column, n: int, bound: float) -> Lanes:
     return 0.0 * math.sqrt(lowest)
 
 
-@stage
+@helper
 def _factor_poles(
     diagonal: Column, off: Column, n: int, rule: Array, pivots: Column, g: Column, ratios: Column
 ) -> None:
@@ -152,7 +152,7 @@ def _factor_poles(
         g[k] += ratios[k] * g[k + m] * ratios[k]
 
 
-@stage
+@helper
 def _sum_poles(result: Column, n: int, m: int, offset: Lanes, g: Column, ratios: Column) -> None:
     """Add the inverses up, four at a time to hide the latency of the products."""
     for i in range(n):
@@ -171,7 +171,7 @@ def _sum_poles(result: Column, n: int, m: int, offset: Lanes, g: Column, ratios:
                 target[j] += (g0 + g1) + (g2 + g3)
 
 
-@stage
+@helper
 def _reflect_back(result: Column, reflectors: Column, n: int, v: Column, p: Column) -> None:
     for k in range(1, n):
         for j in range(k):
@@ -184,7 +184,7 @@ def _reflect_back(result: Column, reflectors: Column, n: int, v: Column, p: Colu
                 target[j] -= along * v[j]
 
 
-@stage
+@helper
 def symmetric_log(doubles: Column, singles: Column, n: int, rule: Array) -> None:
     """Put the logarithm of the matrix at the start of ``doubles`` at the start of ``singles``."""
     diagonal, off, p = doubles[row(n) :], doubles[row(n) + n :], doubles[row(n) + 2 * n :]
@@ -200,7 +200,7 @@ def symmetric_log(doubles: Column, singles: Column, n: int, rule: Array) -> None
     _reflect_back(singles, doubles, n, g, ratios)
 
 
-@stage
+@helper
 def _subtract_inverses(
     result: Column, matrix: Column, n: int, rule: Array, first: int, work: Column
 ) -> None:
@@ -225,7 +225,7 @@ def _subtract_inverses(
             result[row(i) + j] += (x0 + x1) + (x2 + x3)
 
 
-@stage
+@helper
 def triangular_log(matrix: Column, result: Column, n: int, rule: Array) -> None:
     """Write the logarithm of a lower triangular matrix. What follows the matrix is scratch."""
     norm = math.sqrt(dot(matrix, matrix, row(n)))

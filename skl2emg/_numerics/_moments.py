@@ -30,14 +30,14 @@ from skl2emg._compute import (
     Array,
     Column,
     aligned,
-    block,
     column,
     device_of,
+    helper,
     jit,
-    loop_stage,
+    lanes_from,
+    loop_helper,
     padded,
     scratch,
-    stage,
     starting_at,
 )
 
@@ -67,7 +67,7 @@ class Patches:
         return (n if self.diagonal else n * (n + 1) // 2) + n + 1
 
 
-@stage
+@helper
 def _add_cells(
     sums: Column,
     work: Column,
@@ -96,7 +96,7 @@ def _add_cells(
                 k += 1
 
 
-@stage
+@helper
 def _to_gaussian(
     sums: Column, centre: Column, out: Column, n: int, diagonal: bool, reg_covar: float
 ) -> None:
@@ -115,7 +115,7 @@ def _to_gaussian(
     out[first + n] = count
 
 
-@stage
+@helper
 def direct_kernel(
     problem: int,
     doubles: Column,
@@ -149,7 +149,7 @@ class _Bands(NamedTuple):
     per_patch: int
 
 
-@loop_stage
+@loop_helper
 def _deal(row: Array, out: Array) -> None:
     step = len(out)
     for phase in range(step):
@@ -158,13 +158,13 @@ def _deal(row: Array, out: Array) -> None:
             target[k] = source[np.uintp(k * step)]
 
 
-@stage
+@helper
 def _add_across(total: Column, sums: Array, first: int, n_terms: int, fresh: bool) -> None:
     """Add neighbouring bands up. One entry at a time, each cache line is fetched only once."""
     for k in range(len(sums)):
-        entry = column(sums, block(first), 0)[k]
+        entry = column(sums, lanes_from(first), 0)[k]
         for t in range(1, n_terms):
-            entry += column(sums, block(first), t)[k]
+            entry += column(sums, lanes_from(first), t)[k]
         total[k] = entry if fresh else total[k] + entry
 
 
@@ -198,13 +198,13 @@ def _slide(
         for sums, opening, moving, per_patch in bands:
             cells = (moving if r > 0 else opening)[r % len(moving)]
             for first in range(0, n_columns + per_patch - 1, WIDTH):
-                values = column(flat, block(first), 0)
+                values = column(flat, lanes_from(first), 0)
                 flags = values[n * step * run :]
-                _add_cells(column(sums, block(first), 0), work, values, flags, cells, shape)
+                _add_cells(column(sums, lanes_from(first), 0), work, values, flags, cells, shape)
         for first in range(0, n_columns if r >= 0 else 0, WIDTH):
             for b, some in enumerate(bands):
                 _add_across(total, some.sums, first, some.per_patch, b == 0)
-            target = column(out, block(first), (r - max(first_row, 0)) * n_columns)
+            target = column(out, lanes_from(first), (r - max(first_row, 0)) * n_columns)
             _to_gaussian(total, work, target, n, diagonal, reg_covar)
 
 

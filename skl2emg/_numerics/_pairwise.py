@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from skl2emg._compute import CPU, Array, Column, aligned, column, jit, padded, stage
+from skl2emg._compute import CPU, Array, Column, aligned, column, helper, jit, padded
 from skl2emg._numerics._lane_algebra import cholesky, dot, row
 
 # A squared distance below this share of the squared norms has lost its digits to cancellation.
@@ -43,7 +43,7 @@ def pack(means: Array, covariances: Array) -> Array:
     return np.concatenate([covariances, means], axis=1)
 
 
-@stage
+@helper
 def _mahalanobis_kernel(
     problem: int,
     doubles: Column,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skl2emg._compute import Array, finite_stage
+from skl2emg._compute import Array, finite_helper
 
 NODE = np.dtype(
     [
@@ -30,13 +30,13 @@ as_node: Any = np.uint32
 signed: Any = np.intp
 
 
-@finite_stage
+@finite_helper
 def _put(nodes: Array, order: Array, place: int, node: int) -> None:
     order[np.uintp(place)] = node
     nodes[node].place = place
 
 
-@finite_stage
+@finite_helper
 def add_size(nodes: Array, node: int, stop: int, change: int) -> None:
     """Change the sizes of a node and its ancestors, up to but not including ``stop``."""
     while node != stop:
@@ -44,7 +44,7 @@ def add_size(nodes: Array, node: int, stop: int, change: int) -> None:
         node = nodes[node].parent
 
 
-@finite_stage
+@finite_helper
 def root_of(nodes: Array, node: int) -> int:
     """Return the root of a node's tree."""
     while nodes[node].parent != NO_PARENT:
@@ -52,7 +52,7 @@ def root_of(nodes: Array, node: int) -> int:
     return node
 
 
-@finite_stage
+@finite_helper
 def _move(nodes: Array, order: Array, run: Array, start: int, size: int, before: int) -> int:
     """Take ``size`` places out at ``start``, put ``run`` in before a place, and say where it is."""
     if before <= start:
@@ -67,7 +67,7 @@ def _move(nodes: Array, order: Array, run: Array, start: int, size: int, before:
     return before
 
 
-@finite_stage
+@finite_helper
 def cut(nodes: Array, order: Array, run: Array, top: int, root: int) -> None:
     """Make ``top`` the root of a tree of its own, placed after the tree that it leaves."""
     start, size = signed(nodes[top].place), signed(nodes[top].size)
@@ -79,7 +79,7 @@ def cut(nodes: Array, order: Array, run: Array, top: int, root: int) -> None:
     _move(nodes, order, run, start, size, end)
 
 
-@finite_stage
+@finite_helper
 def rehang(
     nodes: Array,
     order: Array,

@@ -18,7 +18,7 @@ With lam = 0 and equal masses, the first two steps alone give the plain EMD.
 
 import numpy as np
 
-from skl2emg._compute import Array, finite_stage, jit, loop_stage
+from skl2emg._compute import Array, finite_helper, jit, loop_helper
 from skl2emg._transport._forest import NO_PARENT, NODE, as_node, cut, rehang, root_of
 
 # A tolerance of zero, or one relative to the costs, cycles on ties.
@@ -45,7 +45,7 @@ def workspace(n_rows: int, n_columns: int) -> Work:
     )
 
 
-@finite_stage
+@finite_helper
 def _cheapest(costs: Array, offsets: Array) -> float:
     low = _HUGE
     for j in range(len(costs)):
@@ -53,7 +53,7 @@ def _cheapest(costs: Array, offsets: Array) -> float:
     return low
 
 
-@finite_stage
+@finite_helper
 def _column_of(costs: Array, offsets: Array, low: float) -> int:
     found = 0
     for j in range(len(costs)):
@@ -61,7 +61,7 @@ def _column_of(costs: Array, offsets: Array, low: float) -> int:
     return found
 
 
-@finite_stage
+@finite_helper
 def _start(
     c: Array, nodes: Array, order: Array, spent: Array, potentials: Array, bias: Array
 ) -> None:
@@ -93,7 +93,7 @@ def _start(
         potentials[node] = potentials[record.parent] + record.sign * record.cost
 
 
-@finite_stage
+@finite_helper
 def _find_violation(c: Array, potentials: Array, tolerance: float, i: int) -> tuple[int, int, int]:
     """Return the worst edge in a few rows after i (row -1 if none), and the last row seen."""
     n, columns = len(c), potentials[len(c) :]
@@ -108,7 +108,7 @@ def _find_violation(c: Array, potentials: Array, tolerance: float, i: int) -> tu
     return row, _column_of(c[row], columns, low) if row >= 0 else 0, i
 
 
-@finite_stage
+@finite_helper
 def _enter(
     nodes: Array, order: Array, run: Array, row: int, column: int, cost: float
 ) -> tuple[int, int, int]:
@@ -135,14 +135,14 @@ def _enter(
     return node, place, size
 
 
-@finite_stage
+@finite_helper
 def _push(nodes: Array, node: int, apex: int, flow: float) -> None:
     while node != apex:
         nodes[node].flow += nodes[node].sign * flow
         node = nodes[node].parent
 
 
-@finite_stage
+@finite_helper
 def _step_to_optimum(nodes: Array, order: Array, potentials: Array, root: int) -> int:
     """Move one tree's flows towards their least-squares values. Return the edge that stops them."""
     members = order[nodes[root].place :][: nodes[root].size]
@@ -169,7 +169,7 @@ def _step_to_optimum(nodes: Array, order: Array, potentials: Array, root: int) -
     return blocked
 
 
-@finite_stage
+@finite_helper
 def _settle(nodes: Array, indices: Array, potentials: Array, root: int) -> None:
     order, run, roots = indices[0], indices[1], indices[2]
     roots[0], n_roots = root, 1
@@ -184,7 +184,7 @@ def _settle(nodes: Array, indices: Array, potentials: Array, root: int) -> None:
             n_roots += 1
 
 
-@finite_stage
+@finite_helper
 def _load(
     a: Array, b: Array, costs: Array, lam: float, nodes: Array, c: Array, bias: Array
 ) -> tuple[float, float]:
@@ -208,7 +208,7 @@ def _load(
     return largest, total / m * (n + m) / max(mass, 1 / _HUGE)
 
 
-@loop_stage
+@loop_helper
 def solve(a: Array, b: Array, costs: Array, lam: float, work: Work) -> float:
     """Return the objective divided by lam, or NaN at the limit. ``work`` keeps the forest."""
     (n, m), (nodes, indices, numbers, buffer) = costs.shape, work
