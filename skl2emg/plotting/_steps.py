@@ -1,7 +1,4 @@
-"""Pictures of what the steps compute. Each function takes Matplotlib axes, and returns them.
-
-This needs Matplotlib, which the ``plot`` extra installs.
-"""
+"""Pictures of what the steps compute."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,76 +12,34 @@ from matplotlib.patches import ConnectionPatch
 from skl2emg._compute import Array
 from skl2emg._engine import Descriptors, FeatureMap
 from skl2emg._features import channel_names
-from skl2emg._io import as_sources
 from skl2emg._matching import MixtureStep
 from skl2emg._mixtures import MixtureExtractor
 from skl2emg._models import class_evidence
 from skl2emg._numerics import principal_axes
-
-__all__ = [
-    "plot_components",
-    "plot_cues",
-    "plot_descriptors",
-    "plot_evidence",
-    "plot_flow",
-    "plot_map",
-    "plot_neighbors",
-]
+from skl2emg.plotting._canvas import one_panel, panels, show_image, stretched
 
 _COLOURS = to_rgba_array(plt.get_cmap("tab10")(np.arange(10)), 0.45)
-_INCHES_PER_PANEL = 2.2
-
-
-def _panels(axes: Any, count: int, n_columns: int) -> Array:
-    if axes is None:
-        n_rows = -(-count // n_columns)
-        size = _INCHES_PER_PANEL * n_columns, _INCHES_PER_PANEL * n_rows
-        axes = plt.subplots(n_rows, n_columns, figsize=size, layout="constrained")[1]
-    axes = np.ravel(axes)
-    if len(axes) < count:
-        raise ValueError(f"This plot needs {count} axes; got {len(axes)}.")
-    for ax in axes:
-        ax.set_axis_off()
-    return axes
-
-
-def _one(ax: Any) -> Any:
-    return _panels(plt.subplots(layout="constrained")[1] if ax is None else ax, 1, 1)[0]
-
-
-def _stretched(values: Array, axis: Any = None) -> Array:
-    low, high = np.nanquantile(values, [0.01, 0.99], axis=axis)
-    return np.clip((values - low) / np.where(high > low, high - low, 1), 0, 1)
-
-
-def _show(ax: Any, image: Any, colour: bool = False) -> None:
-    """Draw an image, or the one that an item was made from. Under an overlay it is grey."""
-    source = image.chain()[0] if hasattr(image, "chain") else as_sources({0: image})[0]
-    pixels = source.load().pixels.astype(float)
-    colour = colour and pixels.shape[2] in (3, 4)
-    shown = _stretched(pixels[..., :3] if colour else pixels.mean(axis=2))
-    ax.imshow(shown, cmap="gray", vmin=0, vmax=1)
 
 
 def plot_cues(feature_map: FeatureMap, axes: Any = None) -> Array:
     """Show each channel of a `FeatureMap`'s first level in its own axes, and return those."""
     planes = feature_map.levels[0].transpose(2, 0, 1)
     names = channel_names(feature_map.recipe.settings.get("names", ["bands"]), len(planes))
-    axes = _panels(axes, len(planes), min(len(planes), 6))
+    axes = panels(axes, len(planes), min(len(planes), 6))
     for ax, plane, name in zip(axes, planes, names):
-        ax.imshow(_stretched(plane), cmap="gray")
+        ax.imshow(stretched(plane), cmap="gray")
         ax.set_title(name, fontsize="medium")
     return axes
 
 
 def plot_descriptors(descriptors: Descriptors, ax: Any = None) -> Any:
     """Show the three principal components of an image's `Descriptors` as red, green and blue."""
-    reader, values, ax = descriptors.open(), np.asarray(descriptors), _one(ax)
+    reader, values, ax = descriptors.open(), np.asarray(descriptors), one_panel(ax)
     level, valid = reader.levels[0], reader.listed()[: reader.starts()[1]]
     values = values[: valid.sum()]
     mean, axes, _ = principal_axes(values, 3)
     colours = np.zeros((len(valid), 4))
-    colours[valid, : len(axes)], colours[valid, 3] = _stretched((values - mean) @ axes.T, axis=0), 1
+    colours[valid, : len(axes)], colours[valid, 3] = stretched((values - mean) @ axes.T, axis=0), 1
     top, bottom, left, right = (
         level.centres(k, axis) for axis in (0, 1) for k in (-0.5, level.shape[axis] - 0.5)
     )
@@ -95,7 +50,7 @@ def plot_descriptors(descriptors: Descriptors, ax: Any = None) -> Any:
 def _regions(ax: Any, extractor: MixtureExtractor, descriptors: Descriptors) -> tuple[Any, Array]:
     [mixture] = extractor.transform([descriptors])
     labels = extractor.segment(descriptors, mixture)
-    _show(ax, descriptors)
+    show_image(ax, descriptors.chain()[0].load().pixels)
     ax.imshow(_COLOURS[labels % len(_COLOURS)], interpolation="nearest")
     return mixture, labels
 
@@ -117,7 +72,7 @@ def plot_components(extractor: MixtureExtractor, descriptors: Descriptors, ax: A
     Axes
         The axes.
     """
-    _regions(ax := _one(ax), extractor, descriptors)
+    _regions(ax := one_panel(ax), extractor, descriptors)
     return ax
 
 
@@ -153,7 +108,7 @@ def plot_flow(
     array of Axes
         The axes.
     """
-    axes = _panels(axes, 2, 2)
+    axes = panels(axes, 2, 2)
     (a, labels_a), (b, labels_b) = (
         _regions(ax, extractor, item) for ax, item in zip(axes, (first, second))
     )
@@ -200,10 +155,10 @@ def plot_neighbors(
     images = retriever.names_ if images is None else list(images)
     if any(images[k] is None for k in indices):
         raise ValueError("The retriever holds no pixels. Pass the indexed images as images=.")
-    axes = _panels(axes, n_neighbors + 1, n_neighbors + 1)
+    axes = panels(axes, n_neighbors + 1, n_neighbors + 1)
     titles = ["query", *(f"{distance:.3g}" for distance in distances)]
     for ax, image, title in zip(axes, [query, *(images[k] for k in indices)], titles):
-        _show(ax, image, colour=True)
+        show_image(ax, image, colour=True)
         ax.set_title(title)
     return axes
 
@@ -229,7 +184,7 @@ def plot_map(image: Any, values: Array, ax: Any = None, *, margin: float = 0, **
     Axes
         The axes.
     """
-    _show(ax := _one(ax), image)
+    show_image(ax := one_panel(ax), image)
     left, right, bottom, top = ax.images[-1].get_extent()
     extent = left + margin, right - margin, bottom - margin, top + margin
     ax.imshow(values, extent=extent, **{"alpha": 0.5, **style})

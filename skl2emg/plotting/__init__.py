@@ -1,0 +1,24 @@
+"""Pictures of what the steps compute. Each function takes Matplotlib axes, and returns them.
+
+This needs Matplotlib, which the ``plot`` extra installs.
+"""
+
+from skl2emg.plotting._steps import (
+    plot_components,
+    plot_cues,
+    plot_descriptors,
+    plot_evidence,
+    plot_flow,
+    plot_map,
+    plot_neighbors,
+)
+
+__all__ = [
+    "plot_components",
+    "plot_cues",
+    "plot_descriptors",
+    "plot_evidence",
+    "plot_flow",
+    "plot_map",
+    "plot_neighbors",
+]
