@@ -189,8 +189,8 @@ def tile_image(
     >>> tiles[0].shape, grid
     ((32, 32), (2, 3))
     """
-    picture, step = as_sources({0: image})[0].load(), size if step is None else step
-    pixels = picture.pixels
+    picture, step = as_sources([image])[0].read(), size if step is None else step
+    pixels = picture.values
     if not 0 < size <= min(pixels.shape[:2]) or step < 1:
         raise ValueError(f"Tiles of size {size} and step {step} do not fit in {pixels.shape[:2]}.")
     if picture.valid is not None:

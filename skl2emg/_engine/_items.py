@@ -10,7 +10,7 @@ from skl2emg._compute import CPU, Array, Device
 from skl2emg._engine._memory import check_fits
 from skl2emg._engine._reader import ArrayReader, Reader
 from skl2emg._engine._reductions import Collect, Reduction
-from skl2emg._io import ArraySource, Source, listed
+from skl2emg._io import Source, array_source, listed
 
 
 class Runner(Protocol):
@@ -159,9 +159,11 @@ def as_items(X: Any, step: object, runner: Runner, descriptors: bool) -> list[It
             )
         array = np.asanyarray(entry)
         rows = descriptors and array.ndim == 2
-        source = ArraySource(array[:, None] if rows else array, f"Item {index}")
+        source = array_source(array[:, None] if rows else array, f"Item {index}")
         kind, recipe = (Descriptors, as_rows) if rows else (FeatureMap, as_map)
         items.append(
-            kind(source, recipe, source.header.height * source.header.width * (4 if rows else 1))
+            kind(
+                source, recipe, source.header.shape[0] * source.header.shape[1] * (4 if rows else 1)
+            )
         )
     return items

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from skl2emg._compute import Array, Device
-from skl2emg._io import Picture, Source
+from skl2emg._io import Pixels, Source
 
 Value = TypeVar("Value")
 
@@ -196,8 +196,8 @@ def _level(image_shape: tuple[int, int], shape: Any) -> Level:
     return Level(tuple(shape), (down / 2 - 0.5, across / 2 - 0.5), (down, across), down)
 
 
-def _as_block(picture: Picture, window: Window, device: Device) -> Array:
-    values = picture.pixels[window.rows, window.columns].transpose(2, 0, 1)
+def _as_block(picture: Pixels, window: Window, device: Device) -> Array:
+    values = picture.values[window.rows, window.columns].transpose(2, 0, 1)
     dtype = np.float64 if values.dtype.itemsize > 4 else np.float32
     return device.xp.asarray(np.array(values, dtype, order="C"))
 
@@ -206,14 +206,14 @@ class ArrayReader(Reader):
     """A given (height, width, n) map; or, if not ``placed``, (N, 1, D) descriptors."""
 
     def __init__(self, source: Source, device: Device, placed: bool) -> None:
-        shape = source.header[:2]
+        shape = source.header.shape
         super().__init__(source.name, shape if placed else None, device)
         self._source, self.levels = source, [_level(shape, shape)]
         self.n_features = self.footprint = source.header.n_bands
 
     @once
-    def _picture(self) -> Picture:
-        return self._source.load()
+    def _picture(self) -> Pixels:
+        return self._source.read()
 
     def valid(self, window: Window) -> Array | None:
         return window.crop(self._picture().valid)
@@ -224,6 +224,6 @@ class ArrayReader(Reader):
     def read(self, window: Window) -> Iterator[Array]:
         if self.image_shape is not None:
             return super().read(window)
-        rows = self._picture().pixels[window.rows, 0]
+        rows = self._picture().values[window.rows, 0]
         rows = rows if window.picks is None else rows[window.picks]
         return (self.device.xp.asarray(rows[some]).T for some in self._batches(window))

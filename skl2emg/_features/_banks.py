@@ -23,10 +23,9 @@ from skl2emg._engine import (
 from skl2emg._features._cues import CUES, cue_names
 from skl2emg._features._histograms import HISTOGRAMS, HistogramGrid
 from skl2emg._features._maps import CallableReader, CueReader, HistogramReader, Preparation
-from skl2emg._io import Intensities, Source, as_sources, learn_intensities, listed
+from skl2emg._io import Source, Units, as_sources, learn_units
 
 _SIFT_BIN_SIZES = (4, 6, 8, 10)
-_N_FITTED_IMAGES = 32
 _NAME = Rule(lambda x: isinstance(x, str), "a name")
 
 
@@ -34,12 +33,14 @@ class _ImageStep(ListStep):
     """Learns the units of the images, and wraps each one in an item."""
 
     channel_order: str
+    channel_axis: int | None
     intensity_range: tuple[float, float] | None
     scales: Any
     max_side: int | None
     min_side: int | None
     mirror: bool
     _item: ClassVar[type[Item]]
+    _defaults_of_older_releases: ClassVar = {"channel_axis": None, "_units_seen": {}}
 
     def _reader(self) -> tuple[Any, int | None, dict[str, Any]]:
         """Return the reader's class, the bands that it needs (0: as fitted), and its settings."""
@@ -62,15 +63,11 @@ class _ImageStep(ListStep):
         """
         self._validate()
         self._reader()
-        images = listed(X)
-        picks = np.unique(np.linspace(0, len(images) - 1, _N_FITTED_IMAGES).astype(int))
-        sources = as_sources({k: images[k] for k in picks}, self.channel_order)
-        if self.intensity_range is None:
-            learned = learn_intensities(sources)
-            self.offset_, self.scale_ = learned.offset, learned.scale
-        else:
-            low, high = map(float, self.intensity_range)
-            self.offset_, self.scale_ = low, high - low
+        sources = as_sources(X, self.channel_order, self.channel_axis)
+        units = learn_units(sources, self.intensity_range)
+        self.offset_ = units.offset
+        self.scale_ = units.scale
+        self._units_seen = units.seen()
         counts = {source.header.n_bands for source in sources}
         self.n_bands_ = 3 if {3, 4} <= counts <= {1, 3, 4} else max(counts)  # Some have alpha.
         self._stated_range = self.intensity_range is not None
@@ -92,7 +89,7 @@ class _ImageStep(ListStep):
         check_is_fitted(self)
         self._validate()
         reader, n_bands, settings = self._reader()
-        intensities = Intensities(self.offset_, self.scale_, self._stated_range)
+        intensities = Units(self.offset_, self.scale_, self._stated_range, **self._units_seen)
         n_bands = self.n_bands_ if n_bands == 0 else n_bands
         preparation = Preparation(
             intensities, n_bands, as_tuple(self.scales), self.max_side, self.min_side, self.mirror
@@ -100,10 +97,12 @@ class _ImageStep(ListStep):
         recipe = Recipe(reader, self._executor(), preparation=preparation, **settings)
 
         def wrap(source: Source) -> Item:
-            n_pixels = sum(math.prod(view.shape) for view in preparation.views(*source.header[:2]))
+            n_pixels = sum(
+                math.prod(view.shape) for view in preparation.views(*source.header.shape)
+            )
             return self._item(source, recipe, n_pixels).checked()
 
-        return ItemList(map(wrap, as_sources(dict(enumerate(listed(X))), self.channel_order)))
+        return ItemList(map(wrap, as_sources(X, self.channel_order, self.channel_axis)))
 
 
 class RawFeatureBank(_ImageStep):
@@ -119,6 +118,9 @@ class RawFeatureBank(_ImageStep):
         (height, width) or (height, width, bands), to an (h, w, n) map, which may be coarser.
     channel_order : {"rgb", "bgr"}, default="rgb"
         The order of colours in arrays. ``cv2.imread`` gives ``"bgr"``.
+    channel_axis : int, optional
+        The axis of each array that holds its bands. By default it is the last, and an array whose
+        first axis is its shortest is refused.
     intensity_range : (float, float), optional
         The stored values that become 0 and 1. By default they are learned.
     scales : float or tuple of float, default=1.0
@@ -160,6 +162,7 @@ class RawFeatureBank(_ImageStep):
         features: str | Sequence[str] | Callable[..., Any] = "l2emg",
         *,
         channel_order: str = "rgb",
+        channel_axis: int | None = None,
         intensity_range: tuple[float, float] | None = None,
         scales: float | Sequence[float] = 1.0,
         max_side: int | None = None,
@@ -169,6 +172,7 @@ class RawFeatureBank(_ImageStep):
     ) -> None:
         self.features = features
         self.channel_order = channel_order
+        self.channel_axis = channel_axis
         self.intensity_range = intensity_range
         self.scales = scales
         self.max_side = max_side
@@ -205,7 +209,7 @@ class DenseDescriptorExtractor(_ImageStep):
         smooths the image for each by sigma = size / 24; the usual four are (16, 24, 32, 40).
     step : int, default=2
         The pixels between patches.
-    channel_order, intensity_range, scales, max_side, min_side, mirror
+    channel_order, channel_axis, intensity_range, scales, max_side, min_side, mirror
         As in `RawFeatureBank`.
 
     Examples
@@ -227,6 +231,7 @@ class DenseDescriptorExtractor(_ImageStep):
         patch_size: int | Sequence[int] = 16,
         step: int = 2,
         channel_order: str = "rgb",
+        channel_axis: int | None = None,
         intensity_range: tuple[float, float] | None = None,
         scales: float | Sequence[float] = 1.0,
         max_side: int | None = None,
@@ -237,6 +242,7 @@ class DenseDescriptorExtractor(_ImageStep):
         self.patch_size = patch_size
         self.step = step
         self.channel_order = channel_order
+        self.channel_axis = channel_axis
         self.intensity_range = intensity_range
         self.scales = scales
         self.max_side = max_side

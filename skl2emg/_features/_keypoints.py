@@ -13,7 +13,7 @@ from skl2emg._features._banks import RawFeatureBank
 from skl2emg._features._cues import CUES, compute_cues, cue_names
 from skl2emg._features._embedding_kernels import embed_packed
 from skl2emg._features._tile import Tile
-from skl2emg._io import Picture
+from skl2emg._io import as_pixels
 from skl2emg._numerics import Patches, local_gaussians, signed_root, unit_rows
 
 _KEYPOINTS_PER_MOSAIC = 1024
@@ -148,8 +148,8 @@ class KeypointDescriptorExtractor(Estimator):
     def _describe(self, tiles: Array, names: Sequence[str], margin: int) -> Array:
         """Measure cues on a stack of tiles, and embed the Gaussian inside each one's margins."""
         (count, side, _, n_bands), size = tiles.shape, int(self.patch_size)
-        mosaic = Picture(tiles.reshape(count * side, side, n_bands))
-        bands = np.ascontiguousarray(mosaic.pixels.transpose(2, 0, 1))
+        mosaic = as_pixels(tiles.reshape(count * side, side, n_bands))
+        bands = np.ascontiguousarray(mosaic.values.transpose(2, 0, 1))
         names = sorted(names, key=lambda name: name == "location")  # It comes last.
         cues = compute_cues(names, Tile(bands, (0, 0), (size, size)), np.s_[:, :])
         if "location" in names:

@@ -14,7 +14,7 @@ from skl2emg._engine import Level, Reader, Window, _as_block, _level, once
 from skl2emg._features._cues import CUES, compute_cues, count_channels
 from skl2emg._features._histograms import HistogramGrid
 from skl2emg._features._tile import Tile, to_grey
-from skl2emg._io import Intensities, Picture, Source, full_scale, strips
+from skl2emg._io import Pixels, Source, Units, as_pixels, full_scale, strips
 
 
 class View(NamedTuple):
@@ -32,7 +32,7 @@ class View(NamedTuple):
 class Preparation:
     """What happens to an image before any feature is measured."""
 
-    intensities: Intensities
+    intensities: Units
     n_bands: int | None
     """The number of bands that features need, or None if they take any image."""
     scales: tuple[float, ...]
@@ -101,7 +101,8 @@ class _ImageReader(Reader):
     image_shape: tuple[int, int]
 
     def __init__(self, source: Source, device: Device, preparation: Preparation) -> None:
-        super().__init__(source.name, source.header[:2], device)
+        super().__init__(source.name, source.header.shape, device)
+        source = source.for_bands(preparation.n_bands)
         self._source, self._preparation = source, preparation
         self._views = preparation.views(*self.image_shape)
         found, wanted = source.header.n_bands, preparation.n_bands
@@ -116,17 +117,16 @@ class _ImageReader(Reader):
         )
 
     @once
-    def _picture(self) -> Picture:
-        picture = self._source.load()
-        pixels, wanted = picture.pixels, self._preparation.n_bands
+    def _picture(self) -> Pixels:
+        picture = self._source.read()
+        pixels, wanted = picture.values, self._preparation.n_bands
         if pixels.shape[2] == 4 and wanted != 4:
             alpha = pixels[..., 3]
             if alpha.min() == alpha.max() and alpha[0, 0] in (full_scale(pixels.dtype), 255):
-                picture.pixels = pixels[..., :3]
+                picture = picture._replace(values=pixels[..., :3])
             elif wanted:
                 raise self._wrong_bands()
-        self._preparation.intensities.check(picture, self.name)
-        return picture
+        return self._preparation.intensities.checked(picture, self.name)
 
     def _bands(self, pixels: Array) -> Array:
         """Return (n_bands, height, width) intensities."""
@@ -138,7 +138,7 @@ class _ImageReader(Reader):
 
     @once
     def _rescaled(self, shape: tuple[int, int]) -> Array:
-        pixels = self._picture().pixels
+        pixels = self._picture().values
         # Across first, a strip at a time, so that the full image never exists in float32.
         narrow = [
             [_resized(band, (len(band), shape[1])) for band in self._bands(pixels[rows])]
@@ -159,7 +159,7 @@ class _ImageReader(Reader):
     def _crop(self, view: View, rows: slice, columns: slice, upload: Any = np.asarray) -> Array:
         """Return a part of a view, as (n_bands, height, width) intensities."""
         if view.shape == self.image_shape:
-            return self._bands(upload(view.orient(self._picture().pixels, 1)[rows, columns]))
+            return self._bands(upload(view.orient(self._picture().values, 1)[rows, columns]))
         return upload(view.orient(self._rescaled(view.shape), 2)[:, rows, columns].copy())
 
     def _tile(self, view: View, window: Window, radius: int) -> tuple[Tile, tuple[slice, slice]]:
@@ -235,10 +235,10 @@ class CallableReader(_ImageReader):
     ) -> None:
         super().__init__(source, device, preparation)
         self._maps = [self._call(function, view) for view in self._views]
-        self.levels = [_level(self.image_shape, map_.pixels.shape[:2]) for map_ in self._maps]
-        self.n_features = self.footprint = self._maps[0].pixels.shape[2]
+        self.levels = [_level(self.image_shape, map_.values.shape[:2]) for map_ in self._maps]
+        self.n_features = self.footprint = self._maps[0].values.shape[2]
 
-    def _call(self, function: Callable[..., Any], view: View) -> Picture:
+    def _call(self, function: Callable[..., Any], view: View) -> Pixels:
         bands = self._crop(view, slice(None), slice(None))
         values = np.asanyarray(function(bands[0] if len(bands) == 1 else np.dstack(bands)))
         if values.ndim not in (2, 3) or not values.size or values.dtype.kind not in "biuf":
@@ -246,7 +246,9 @@ class CallableReader(_ImageReader):
                 f"features must return a real (height, width, n) array, but for {self.name} it "
                 f"returned {values.dtype} of shape {values.shape}."
             )
-        return Picture(np.atleast_3d(values), view.orient(self._valid_pixels(values.shape[:2]), 1))
+        return as_pixels(
+            np.atleast_3d(values), view.orient(self._valid_pixels(values.shape[:2]), 1)
+        )
 
     def valid(self, window: Window) -> Array | None:
         return window.crop(self._maps[window.level].valid)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from skl2emg._compute import Array
-from skl2emg._io._files import Header, from_pillow, read_file
-from skl2emg._io._picture import Picture, strips
+from skl2emg._io._files import from_pillow, read_file
+from skl2emg._io._pixels import Header, Pixels, Region, as_pixels, strips
 
 # What is remembered of unchanged files, so that a search does not read them again and again.
 _REMEMBERED_FILES = 2**17
@@ -47,6 +47,8 @@ class Source:
 
     name: str
     header: Header
+    identity: Hashable
+    reads_regions = False
     lossy = False
 
     def pixels(self) -> Array:
@@ -57,9 +59,19 @@ class Source:
         """Return a digest of the content."""
         raise NotImplementedError
 
-    def load(self) -> Picture:
-        """Decode the image."""
-        return Picture(self.pixels())
+    def _load(self) -> Pixels:
+        return as_pixels(self.pixels())
+
+    def read(self, region: Region | None = None) -> Pixels:
+        """Decode the image, or a region of it."""
+        values, valid = self._load()
+        if region is None:
+            return Pixels(values, valid)
+        return Pixels(values[region], None if valid is None else valid[region])
+
+    def for_bands(self, n_bands: int | None) -> "Source":
+        """Return the source as a model that was fitted on this many bands should see it."""
+        return self
 
     def _changed(self) -> RuntimeError:
         return RuntimeError(
@@ -83,8 +95,14 @@ class ArraySource(Source):
         self.name, self._bgr = name, bgr
         self._array = array if array.ndim == 3 else array[..., None]
         height, width, n_bands = self._array.shape
-        self.header = Header(height, width, n_bands, array.dtype == np.uint8)
+        self.header = Header(
+            (height, width),
+            n_bands,
+            array.dtype.newbyteorder("="),
+            array.dtype.kind == "f" or np.ma.is_masked(array),
+        )
         self._fingerprint = self._checksum()
+        self.identity = array.ctypes.data, array.strides, self.header, bgr, *self._fingerprint
 
     def _buffers(self) -> Iterator[Array]:
         for rows in strips(self._array.shape):
@@ -133,7 +151,10 @@ class FileSource(Source):
         self._fingerprint = _stamp(self._path)[:2]
         if "header" not in (facts := self._facts()):
             facts["header"] = read_file(self._path, self.name, decode=False)[0]
-        self.header = facts["header"]
+        height, width, n_bands, eight_bit = facts["header"]
+        dtype = np.dtype(np.uint8) if eight_bit else self.pixels().dtype
+        self.header = Header((height, width), n_bands, dtype, True)
+        self.identity = self._path, self._fingerprint
 
     def _facts(self) -> dict[str, Any]:
         stamp = _stamp(self._path)
@@ -156,17 +177,23 @@ class FileSource(Source):
 
 class _MaskedSource(Source):
     def __init__(self, image: Source, mask: Source) -> None:
-        self.name, self.header, self._image, self._mask = image.name, image.header, image, mask
-        if mask.header[:2] != image.header[:2]:
+        self.name, self.header, self._image, self._mask = (
+            image.name,
+            image.header._replace(may_lack_data=True),
+            image,
+            mask,
+        )
+        self.identity = image.identity, mask.identity
+        if mask.header.shape != image.header.shape:
             raise ValueError(
-                f"{image.name} is {image.header[:2]} pixels, but its mask is {mask.header[:2]}."
+                f"{image.name} is {image.header.shape} pixels, but its mask is {mask.header.shape}."
             )
 
-    def load(self) -> Picture:
+    def _load(self) -> Pixels:
         mask = np.ma.getdata(self._mask.pixels())[..., :3].max(axis=2)
         # JPEG leaves faint ripples around a mask's edges, which are not part of it.
         keep = mask > mask.max() / 2 if self._mask.lossy else mask != 0
-        return Picture(self._image.pixels(), keep)
+        return as_pixels(self._image.pixels(), keep)
 
     def key(self) -> str:
         return f"{self._image.key()} {self._mask.key()} {self._mask.lossy}"
@@ -196,17 +223,32 @@ def listed(X: Any, what: str = "image") -> list[Any]:
     return entries
 
 
-def _as_source(image: Any, name: str, bgr: bool) -> Source:
+def _as_source(image: Any, name: str, bgr: bool, axis: int | None = None) -> Source:
+    if isinstance(image, Source):
+        return image
     if isinstance(image, MaskedImage):
         mask = _as_source(image.mask, f"The mask of {name.lower()}", False)
-        return _MaskedSource(_as_source(image.image, name, bgr), mask)
+        return _MaskedSource(_as_source(image.image, name, bgr, axis), mask)
     if isinstance(image, str | bytes | os.PathLike):
         return FileSource(image, name)
     if isinstance(image, Image.Image):
         return ArraySource(from_pillow(image), name)
+    if axis is not None and np.ndim(image) == 3:
+        image = np.moveaxis(np.asanyarray(image), axis, 2)
     return ArraySource(image, name, bgr)
 
 
-def as_sources(images: Mapping[int, Any], channel_order: str = "rgb") -> list[Source]:
+def as_sources(X: Any, channel_order: str = "rgb", channel_axis: int | None = None) -> list[Source]:
     """Return a source for each image, named by its number."""
-    return [_as_source(x, f"Image {index}", channel_order == "bgr") for index, x in images.items()]
+    bgr = channel_order == "bgr"
+    return [_as_source(x, f"Image {k}", bgr, channel_axis) for k, x in enumerate(listed(X))]
+
+
+def array_source(array: Any, name: str) -> Source:
+    """Return a source for a feature map or descriptors."""
+    return ArraySource(array, name)
+
+
+def read_label_map(label_map: Any, name: str) -> Pixels:
+    """Return the stored values of a label map."""
+    return _as_source(label_map, name, False).read()

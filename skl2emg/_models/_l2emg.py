@@ -118,8 +118,10 @@ class L2EMGClassifier(Preset):
     _rules: ClassVar = {"alpha": POSITIVE}
 
     def _fit(self, images: list[Any], labels: Array, recipes: Recipes) -> None:
-        sources = as_sources(dict(enumerate(images)))
-        zoom = max(1.0, _MIN_TYPICAL_SIDE / float(np.median([min(s.header[:2]) for s in sources])))
+        sources = as_sources(images)
+        zoom = max(
+            1.0, _MIN_TYPICAL_SIDE / float(np.median([min(s.header.shape) for s in sources]))
+        )
         kinds = _descriptors(recipes, zoom)
         n_regions = sum(Pyramid(levels).n_regions for _, levels in kinds.values())
         n_features = 2 * _N_COMPONENTS * _PCA_COMPONENTS * n_regions

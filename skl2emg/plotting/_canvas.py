@@ -46,7 +46,7 @@ def stretched(values: Array, axis: int | None = None) -> FloatArray:
 
 def show_image(ax: Axes, image: Any, colour: bool = False) -> None:
     """Draw an image. Under an overlay it should stay grey."""
-    pixels = as_sources({0: image})[0].load().pixels.astype(float)
+    pixels = as_sources([image])[0].read().values.astype(float)
     if colour and pixels.shape[2] in (3, 4):
         ax.imshow(stretched(pixels[..., :3]))
     else:

@@ -50,7 +50,7 @@ def plot_descriptors(descriptors: Descriptors, ax: Any = None) -> Any:
 def _regions(ax: Any, extractor: MixtureExtractor, descriptors: Descriptors) -> tuple[Any, Array]:
     [mixture] = extractor.transform([descriptors])
     labels = extractor.segment(descriptors, mixture)
-    show_image(ax, descriptors.chain()[0].load().pixels)
+    show_image(ax, descriptors.chain()[0].read().values)
     ax.imshow(_COLOURS[labels % len(_COLOURS)], interpolation="nearest")
     return mixture, labels
 

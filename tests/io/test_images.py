@@ -18,7 +18,7 @@ from skl2emg._io._sources import as_sources
 
 
 def pixels(image):
-    return as_sources({0: image})[0].load().pixels
+    return as_sources([image])[0].read().values
 
 
 def test_one_picture_in_every_form_gives_the_same_descriptors(colour, tmp_path):
@@ -137,7 +137,7 @@ def test_tiffs_as_microscopes_and_scanners_save_them(rng, tmp_path, photograph):
         np.where(photograph > 99, -9999, channels[0, 0, 0]),
         extratags=[(42113, "s", 0, "-9999")],
     )
-    assert_array_equal(as_sources({0: path})[0].load().valid, photograph <= 99)
+    assert_array_equal(as_sources([path])[0].read().valid, photograph <= 99)
     tifffile.imwrite(path, channels)
     with pytest.raises(ValueError, match=r"x.tif.* stack of 5 pages"):
         pixels(path)
@@ -174,7 +174,7 @@ def test_exif_orientation_is_applied(colour, tmp_path, orientation, mode, suffix
     image.save(path := tmp_path / f"x.{suffix}", exif=exif)
     with path.open("rb") as file:
         expected = np.asarray(ImageOps.exif_transpose(Image.open(file)).convert("RGB"))
-    assert as_sources({0: path})[0].header[:2] == expected.shape[:2]
+    assert as_sources([path])[0].header.shape == expected.shape[:2]
     assert_array_equal(pixels(path), expected)
 
 

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from skl2emg._compute import Array
-from skl2emg._io._picture import Picture
+from skl2emg._io._pixels import Pixels, probe
 from skl2emg._io._sources import Source
 
 # Learning decodes images until it has seen this many pixels, and at least two images.
@@ -23,7 +23,7 @@ def full_scale(dtype: np.dtype) -> float:
 
 
 @dataclass(frozen=True)
-class Intensities:
+class Units:
     """``(value / full_scale - offset) / scale``, without the full scale if ``stated``."""
 
     offset: float = 0.0
@@ -42,15 +42,20 @@ class Intensities:
         values *= 1 / (scale * white)
         return values.astype(np.float32)
 
-    def check(self, picture: Picture, name: str) -> None:
+    def seen(self) -> dict[str, float | str]:
+        """Return the fields after the first three, as plain state for a step to store."""
+        return {}
+
+    def checked(self, pixels: Pixels, name: str) -> Pixels:
         """Refuse an image that is plainly in other units than the training images."""
-        if self.stated or picture.pixels.dtype == np.uint8 or not len(values := picture.probe()):
-            return
+        if self.stated or pixels.values.dtype == np.uint8 or not len(values := probe(pixels)):
+            return pixels
         if abs(np.median(self.apply(values))) > _MAX_EXCESS:
             raise ValueError(
                 f"{name} has values around {np.median(values):.6g}, far outside those of the "
                 "training images. Convert it to their units, or set intensity_range."
             )
+        return pixels
 
 
 def _is_eight_bit(values: Array) -> bool:
@@ -59,26 +64,27 @@ def _is_eight_bit(values: Array) -> bool:
     return bool(whole and values.min() >= 0 and 1.5 < values.max() < 255.5)
 
 
-def learn_intensities(sources: Sequence[Source]) -> Intensities:
+def learn_units(sources: Sequence[Source], intensity_range: Sequence[float] | None = None) -> Units:
     """Choose an offset and a scale, rounded so that different folds get the same ones."""
-    deep = [source for source in sources if not source.header.eight_bit]
-    mean_size = sum(source.header.height * source.header.width for source in deep) / (
-        len(deep) or 1
-    )
+    if intensity_range is not None:
+        low, high = map(float, intensity_range)
+        return Units(low, high - low, True)
+    picks = np.unique(np.linspace(0, len(sources) - 1, 32).astype(int))
+    deep = [sources[k] for k in picks if sources[k].header.dtype != np.uint8]
+    mean_size = sum(int(np.prod(source.header.shape)) for source in deep) / (len(deep) or 1)
     probes = []
     for source in deep[:: max(1, len(deep) // max(2, int(_PIXEL_BUDGET / (mean_size or 1))))]:
-        picture = source.load()
-        probes.append(picture.probe().astype(float) / full_scale(picture.pixels.dtype))
+        probes.append(probe(source.read()).astype(float) / full_scale(source.header.dtype))
     values = np.concatenate([[], *probes])
     if not len(values) or _is_eight_bit(255 * values):
-        return Intensities()
+        return Units()
     low, high = np.quantile(values, [0.001, 0.999])  # Hot pixels do not set the range.
     low, high = (low, high) if low < high else (values.min(), values.max())
     if low >= -0.5 and high <= 1.5 and (high - low > 0.25 or high == low):
-        return Intensities()
+        return Units()
     if _is_eight_bit(values) or (low >= -128 and 128 < high <= 256 and low < high / 2):
-        return Intensities(0.0, 255.0)
+        return Units(0.0, 255.0)
     if -high / 4 <= low <= high / 2:
         low = 0.0
     scale = 2.0 ** np.ceil(np.log2(high - low or abs(high)))
-    return Intensities(float(np.floor(4 * low / scale) * scale / 4), float(scale))
+    return Units(float(np.floor(4 * low / scale) * scale / 4), float(scale))
