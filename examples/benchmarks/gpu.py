@@ -14,7 +14,8 @@ from timing import compare, photographs, seconds
 
 import skl2emg as s
 from skl2emg._compute._devices import get_device
-from skl2emg._features._embedding_kernels import embed_packed, unpack
+from skl2emg._features._embedding_kernels import embed_packed
+from skl2emg._numerics import unpack
 
 if failed := pytest.main([str(Path(__file__).parents[2] / "tests" / "test_cuda.py"), "-rs"]):
     sys.exit(failed)

@@ -14,18 +14,17 @@ import numpy as np
 from skl2emg._compute import Array, Column, Kernel, column, device_of, helper
 from skl2emg._numerics import (
     cholesky,
+    embed_diagonal,
     logarithm_rule,
-    packed_places,
     row,
     scratch_size,
     spectral,
     symmetric_log,
     triangle,
     triangular_log,
+    unpack,
 )
 from skl2emg.geometry import embed
-from skl2emg.geometry._embeddings import embed_diagonal
-from skl2emg.geometry._group import Gaussians
 
 # The largest trace / eigenvalue that the rule covers. Photographs in 0 to 1 stay below 4e6.
 _SYMMETRIC_RANGE = 1e9
@@ -208,14 +207,6 @@ def _layout(embedding: str, n: int) -> tuple[Array, Array]:
 def descriptor_length(embedding: str, n: int, diagonal: bool) -> int:
     """Return the length of the descriptor of an n-dimensional Gaussian."""
     return 2 * n if diagonal else len(_layout(embedding, n)[0])
-
-
-def unpack(packed: Array, n: int, diagonal: bool) -> Gaussians:
-    """Return the means and covariances of packed Gaussians."""
-    means = packed[-n - 1 : -1].T
-    if diagonal:
-        return means, packed[:n].T
-    return means, packed.T[:, packed_places(n)]
 
 
 def embed_packed(

@@ -15,10 +15,9 @@ from skl2emg._engine import (
     as_items,
     as_tuple,
 )
-from skl2emg._features._embedding_kernels import unpack
 from skl2emg._features._readers import EmbeddingReader, GaussianReader
 from skl2emg._io import listed
-from skl2emg._numerics import Patches
+from skl2emg._numerics import Patches, unpack
 
 
 class LocalGaussianExtractor(StatelessStep):

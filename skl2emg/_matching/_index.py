@@ -13,11 +13,9 @@ from skl2emg._compute import Array
 from skl2emg._matching._measures import EMDKL, GQFD, MatchKL, Measure, Side, Transport
 from skl2emg._matching._search import LowerBounds
 from skl2emg._mixtures import Mixture, stack
-from skl2emg._numerics import Mapper
+from skl2emg._numerics import Mapper, Prepared, full_covariances
 from skl2emg._transport import Weights
 from skl2emg.geometry import GroundDistance
-from skl2emg.geometry._distances import Prepared
-from skl2emg.geometry._group import full_covariances
 
 MEASURES = ("sr-emd", "emd", "emd-kl", "match-kl", "gqfd")
 

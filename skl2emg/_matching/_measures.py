@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from skl2emg._compute import Array
-from skl2emg._numerics import outer, pack, pooled_mahalanobis, vectorize
+from skl2emg._numerics import Prepared, full_covariances, outer, pack, pooled_mahalanobis, vectorize
 from skl2emg._transport import Weights, transport
 from skl2emg.geometry import GroundDistance
-from skl2emg.geometry._distances import Prepared
-from skl2emg.geometry._group import full_covariances
 
 
 class Side(NamedTuple):

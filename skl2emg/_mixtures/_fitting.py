@@ -7,8 +7,7 @@ import numpy as np
 
 from skl2emg._compute import Array
 from skl2emg._mixtures._mixture import Mixture
-from skl2emg._numerics import Parameters, Workspace, _em, kmeans, workspace
-from skl2emg.geometry._group import full_covariances
+from skl2emg._numerics import Parameters, Workspace, _em, full_covariances, kmeans, workspace
 
 _N_TRIALS, _MIN_TRIAL_POINTS = 8, 1000
 # Fits that are only compared with each other stop at this many times the tolerance.

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from skl2emg._compute import Array
-from skl2emg._numerics import lower_factor
+from skl2emg._numerics import check_gaussians, full_covariances, lower_factor
 from skl2emg.geometry import GroundDistance
-from skl2emg.geometry._group import check_gaussians, full_covariances
 
 _MIXTURES_PER_CHECK = 64
 

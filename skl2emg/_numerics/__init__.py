@@ -1,12 +1,16 @@
 """Lane algebra, moments, PCA, k-means and EM: arrays in, arrays out."""
 
 from skl2emg._numerics._em import Parameters, Workspace, workspace
+from skl2emg._numerics._gaussians import (
+    Gaussians,
+    check_gaussians,
+    embed_diagonal,
+    full_covariances,
+)
 from skl2emg._numerics._gram_log import fast_gram_log, gram_log
 from skl2emg._numerics._kmeans import Mapper, Words, highest, kmeans, row_chunks
 from skl2emg._numerics._lane_algebra import (
     cholesky,
-    packed_places,
-    row,
     scratch_size,
     symmetric_log,
 )
@@ -23,28 +27,35 @@ from skl2emg._numerics._matrices import (
     vectorize,
 )
 from skl2emg._numerics._moments import Patches, local_gaussians
-from skl2emg._numerics._pairwise import euclidean, pack, pooled_mahalanobis
+from skl2emg._numerics._packing import mean_start, pack, packed_places, row, unpack
+from skl2emg._numerics._pairwise import Prepared, euclidean, pooled_mahalanobis
 from skl2emg._numerics._pca import principal_axes
 from skl2emg._numerics._rational import logarithm_rule
 from skl2emg._numerics._vectors import centred, signed_root, unit_rows
 
 __all__ = [
+    "Gaussians",
     "Mapper",
     "Parameters",
     "Patches",
+    "Prepared",
     "Words",
     "Workspace",
     "centred",
+    "check_gaussians",
     "cholesky",
     "diagonal_of",
+    "embed_diagonal",
     "euclidean",
     "fast_gram_log",
+    "full_covariances",
     "gram_log",
     "highest",
     "kmeans",
     "local_gaussians",
     "logarithm_rule",
     "lower_factor",
+    "mean_start",
     "outer",
     "pack",
     "packed_places",
@@ -60,6 +71,7 @@ __all__ = [
     "triangle",
     "triangular_log",
     "unit_rows",
+    "unpack",
     "unvectorize",
     "upper_factor",
     "vectorize",

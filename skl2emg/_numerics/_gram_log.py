@@ -3,7 +3,8 @@
 import numpy as np
 
 from skl2emg._compute import CPU, Array, Column, aligned, column, helper, padded
-from skl2emg._numerics._lane_algebra import packed_places, row, scratch_size, symmetric_log
+from skl2emg._numerics._lane_algebra import scratch_size, symmetric_log
+from skl2emg._numerics._packing import packed_places, row
 from skl2emg._numerics._rational import logarithm_rule
 
 # The rule errs by 1e-10, and forming A A^T by 1e-16 times its condition number.

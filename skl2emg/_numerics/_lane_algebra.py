@@ -20,20 +20,12 @@ A rule holds on a range of eigenvalues only. Outside it, both logarithms put NaN
 """
 
 import math
-from typing import Any
-
-import numpy as np
 
 from skl2emg._compute import Array, Column, Lanes, helper
+from skl2emg._numerics._packing import row
 
 # Keeps long products of ratios from becoming denormal, which some processors handle slowly.
 _TINY = 1e-20
-
-
-@helper
-def row(i: Any) -> Any:
-    """Return where row i of a packed lower triangle starts."""
-    return (i * (i + 1)) >> 1
 
 
 @helper
@@ -241,12 +233,6 @@ def triangular_log(matrix: Column, result: Column, n: int, rule: Array) -> None:
         result[row(i) + i] = offset
     for first in range(0, n_poles(rule), 4):
         _subtract_inverses(result, matrix, n, rule, first, matrix[row(n) :])
-
-
-def packed_places(n: int) -> Array:
-    """Return where each entry of a symmetric n x n matrix is packed."""
-    i, j = np.indices((n, n))
-    return row(np.maximum(i, j)) + np.minimum(i, j)
 
 
 def scratch_size(n: int, rule: Array) -> int:

@@ -1,14 +1,30 @@
 """Quantities between every Gaussian of one set and every Gaussian of another."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from skl2emg._compute import CPU, Array, Column, aligned, column, helper, jit, padded
-from skl2emg._numerics._lane_algebra import cholesky, dot, row
+from skl2emg._numerics._lane_algebra import cholesky, dot
+from skl2emg._numerics._packing import row
 
 # A squared distance below this share of the squared norms has lost its digits to cancellation.
 _CANCELLED = 1e-7
+
+
+class Prepared(NamedTuple):
+    """Gaussians, each reduced once to what its costs are computed from."""
+
+    points: Array
+    """Vectors whose Euclidean distance is d(M), or the covariance term of d(theta)."""
+    packed: Array
+    """For d(theta), the Gaussians themselves."""
+    n_features: int
+
+    def take(self, index: Array | slice) -> "Prepared":
+        """Return some of the Gaussians."""
+        return Prepared(self.points[index], self.packed[index], self.n_features)
 
 
 @jit
@@ -34,13 +50,6 @@ def euclidean(a: Array, b: Array) -> Array:
     distances = (2 * a) @ b.T
     _to_distances(distances, a, b, np.vecdot(a, a), np.vecdot(b, b))
     return distances
-
-
-def pack(means: Array, covariances: Array) -> Array:
-    """Return rows of the covariance (its lower triangle, or its diagonal), then the mean."""
-    if covariances.ndim > means.ndim:
-        covariances = covariances[:, *np.tril_indices(means.shape[1])]
-    return np.concatenate([covariances, means], axis=1)
 
 
 @helper

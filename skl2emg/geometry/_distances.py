@@ -1,38 +1,27 @@
 """The two ground distances of SR-EMD."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from skl2emg._compute import Array
 from skl2emg._numerics import (
+    Gaussians,
+    Prepared,
+    check_gaussians,
     euclidean,
     fast_gram_log,
+    full_covariances,
     lower_factor,
     pack,
     pooled_mahalanobis,
     vectorize,
 )
 from skl2emg.geometry._embeddings import traceless
-from skl2emg.geometry._group import Gaussians, bordered, check_gaussians, full_covariances
+from skl2emg.geometry._group import bordered
 
 DEFAULT_THETA = 0.4
 """What callers of the authors' code use."""
-
-
-class Prepared(NamedTuple):
-    """Gaussians, each reduced once to what its costs are computed from."""
-
-    points: Array
-    """Vectors whose Euclidean distance is d(M), or the covariance term of d(theta)."""
-    packed: Array
-    """For d(theta), the Gaussians themselves."""
-    n_features: int
-
-    def take(self, index: Array | slice) -> "Prepared":
-        """Return some of the Gaussians."""
-        return Prepared(self.points[index], self.packed[index], self.n_features)
 
 
 @dataclass(frozen=True, eq=False)

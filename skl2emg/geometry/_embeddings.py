@@ -3,9 +3,12 @@
 import numpy as np
 from scipy.special import exprel
 
-from skl2emg._compute import Array, device_of
+from skl2emg._compute import Array
 from skl2emg._numerics import (
+    Gaussians,
+    check_gaussians,
     diagonal_of,
+    embed_diagonal,
     gram_log,
     lower_factor,
     outer,
@@ -16,10 +19,8 @@ from skl2emg._numerics import (
     vectorize,
 )
 from skl2emg.geometry._group import (
-    Gaussians,
     affine_exp,
     bordered,
-    check_gaussians,
     from_affine,
     to_affine,
 )
@@ -32,15 +33,6 @@ EMBEDDINGS = (
 
 def _unknown(embedding: str) -> ValueError:
     return ValueError(f"embedding must be one of {EMBEDDINGS}; got {embedding!r}.")
-
-
-def embed_diagonal(means: Array, variances: Array, axis: int) -> Array:
-    """Return Eq. 21 for diagonal covariances, whose features run along the axis."""
-    xp = device_of(means).xp
-    deviations = xp.sqrt(variances)
-    logs, excess = xp.log(deviations), deviations - 1
-    at_one = excess == 0  # log(sigma) / (sigma - 1) tends to 1 there.
-    return xp.concatenate([logs, means * (logs + at_one) / (excess + at_one)], axis=axis)
 
 
 def traceless(logs: Array) -> Array:

@@ -4,37 +4,7 @@ import numpy as np
 from scipy.linalg import expm
 
 from skl2emg._compute import Array
-from skl2emg._numerics import diagonal_of, triangular_log, upper_factor
-
-Gaussians = tuple[Array, Array]
-"""Means of shape (..., n) and covariances of shape (..., n, n)."""
-
-# Covariances that were accumulated in float32 are symmetric only to about this, relatively.
-_SYMMETRY_TOLERANCE = 1e-5
-
-
-def full_covariances(means: Array, covariances: Array) -> Array:
-    """Expand diagonals, which have the shape of the means, to matrices."""
-    if means.ndim and covariances.shape == means.shape:
-        return np.where(np.eye(means.shape[-1], dtype=bool), covariances[..., None], 0.0)
-    return covariances
-
-
-def check_gaussians(means: Array, covariances: Array) -> Gaussians:
-    """Return float64 means and full covariances, or raise."""
-    means, covariances = np.asarray(means, float), np.asarray(covariances, float)
-    covariances = full_covariances(means, covariances)
-    if not means.ndim or covariances.shape != (*means.shape, means.shape[-1]):
-        raise ValueError(
-            f"Means of shape (..., n) need covariances of shape (..., n, n), or (..., n) for "
-            f"diagonals; got {means.shape} and {covariances.shape}."
-        )
-    if not (np.isfinite(means).all() and np.isfinite(covariances).all()):
-        raise ValueError("Means and covariances must be finite.")
-    largest = np.abs(covariances).max(axis=(-2, -1), keepdims=True)
-    if (np.abs(covariances - covariances.mT) > _SYMMETRY_TOLERANCE * largest).any():
-        raise ValueError("Covariances must be symmetric.")
-    return means, covariances
+from skl2emg._numerics import Gaussians, check_gaussians, diagonal_of, triangular_log, upper_factor
 
 
 def bordered(block: Array, right: Array, bottom: Array | float) -> Array:

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 import skl2emg as s
 from skl2emg._engine._executor import Executor
 from skl2emg._engine._sampling import Sample
-from skl2emg.geometry._embeddings import EMBEDDINGS, embed
+from skl2emg.geometry import EMBEDDINGS, embed
 
 pytestmark = pytest.mark.filterwarnings("ignore:logm result may be inaccurate")
 

@@ -19,7 +19,7 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 import skl2emg as s
 from skl2emg._matching._index import MEASURES, MixtureIndex
 from skl2emg._matching._learning import PairObjective
-from skl2emg.geometry._distances import GroundDistance
+from skl2emg.geometry import GroundDistance
 from skl2emg.metrics import mean_average_precision
 
 
