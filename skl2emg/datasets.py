@@ -2,20 +2,29 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Bunch
 
-from skl2emg._compute import Array
-from skl2emg._io import SUFFIXES, MaskedImage, as_sources
+from skl2emg._compute import Array, BoolArray, IntArray
+from skl2emg._io import (
+    MaskedImage,
+    as_sources,
+    check_no_masks,
+    check_not_split,
+    find_images,
+    read_mask,
+    visible_entries,
+)
 
 __all__ = [
     "load_coil100",
     "load_corel",
     "load_fmd",
     "load_image_folder",
+    "load_mvtec",
     "load_sun397",
     "load_textures",
     "load_voc2007",
@@ -24,47 +33,28 @@ __all__ = [
 ]
 
 Folder = str | os.PathLike[str]
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
+
+_COREL_CLASS_SIZE = 100
 
 
-def _natural(path: Path) -> list[Any]:
-    """Order 2 before 10, and the same way on every system."""
-    parts = re.split(r"([0-9]+)", path.name)
-    return [[int(part) if k % 2 else part.lower() for k, part in enumerate(parts)], path.name]
+def _no_images(folder: Folder, layout: str) -> ValueError:
+    return ValueError(f"Found no images in {folder}. Expected {layout}.")
 
 
-def _visible(folder: Path) -> list[Path]:
-    hidden = (".", *_SYSTEM_FOLDERS)
-    return sorted((p for p in folder.iterdir() if not p.name.startswith(hidden)), key=_natural)
-
-
-def _images_under(folder: Path) -> Iterator[Path]:
-    for path in _visible(folder):
-        if path.is_dir():
-            yield from _images_under(path)
-        elif path.suffix.lower() in SUFFIXES:
-            yield path
-
-
-def _as_set(
-    entries: list[tuple[Path, Any]], folder: Folder, layout: str
-) -> tuple[list[str], Array]:
-    if not entries:
-        raise ValueError(f"Found no images in {folder}. Expected {layout}.")
-    return [str(path) for path, _ in entries], np.array([label for _, label in entries])
-
-
-def load_image_folder(path: Folder) -> tuple[list[str], Array]:
+def load_image_folder(path: Folder, *, pattern: str | None = None) -> tuple[list[str], Array]:
     """List a folder that has one subfolder for each class.
 
     This is also the layout of KTH-TIPS, Scene-15, CUReT, UMD and Caltech-256. Subfolders are
-    searched to any depth. Hidden files, files without an image's suffix, and files outside any
-    subfolder are skipped.
+    searched to any depth, and a file that links lead to several times is listed once. Hidden
+    files, files that are no images, and files outside any subfolder are skipped.
 
     Parameters
     ----------
     path : str or path
         The folder.
+    pattern : str, optional
+        List only files whose paths end like this, in upper or lower case: ``"*.jpg"`` or
+        ``"images/*"``, for example. ``"*"`` also takes files that seem to be masks.
 
     Returns
     -------
@@ -72,54 +62,227 @@ def load_image_folder(path: Folder) -> tuple[list[str], Array]:
         The images, in natural order.
     labels : array of str
         The name of each one's subfolder.
+
+    Raises
+    ------
+    ValueError
+        If the list would be wrong: there are images in a format that cannot be read, or masks
+        beside the images, or the subfolders are ``train`` and ``test`` and not classes.
     """
-    classes = [folder for folder in _visible(Path(path)) if folder.is_dir()]
-    entries = [(image, folder.name) for folder in classes for image in _images_under(folder)]
-    return _as_set(entries, path, "one subfolder of images for each class")
+    folder = Path(path)
+    images = find_images(folder, pattern, skip_loose=True)
+    if not images:
+        matching = f" that match {pattern!r}" if pattern else ""
+        raise _no_images(path, f"one subfolder of images{matching} for each class")
+    relative = [image.relative_to(folder) for image in images]
+    check_not_split(folder, relative)
+    if pattern != "*":
+        check_no_masks(folder, relative)
+    labels = [image.parts[0] for image in relative]
+    # An archive often unpacks into one more folder, whose name would become the only label.
+    inner_folders = {image.parent.parts[1:2] for image in relative}
+    if pattern is None and len(set(labels)) == 1 and len(inner_folders - {()}) > 1:
+        raise ValueError(
+            f"All images in {path} lie in subfolders of {labels[0]}. If those are the classes, "
+            f'load {folder / labels[0]}; if it is one class, pass pattern="*".'
+        )
+    return [str(image) for image in images], np.array(labels)
 
 
 def load_fmd(path: Folder) -> tuple[list[MaskedImage], Array]:
-    """List the Flickr Material Database: ``image/<class>/`` beside ``mask/<class>/``.
+    """List the Flickr Material Database.
 
-    Returns one `MaskedImage` and one label for each photograph.
+    Parameters
+    ----------
+    path : str or path
+        The folder that holds ``image/<class>/`` and ``mask/<class>/``.
+
+    Returns
+    -------
+    images : list of MaskedImage
+        Each photograph with its mask.
+    labels : array of str
+        Their materials.
     """
-    images, masks = Path(path, "image"), Path(path, "mask")
-    paths, labels = load_image_folder(images)
-    return [MaskedImage(p, str(masks / Path(p).relative_to(images))) for p in paths], labels
+    image_folder = Path(path, "image")
+    paths, labels = load_image_folder(image_folder)
+    masks = [Path(path, "mask", Path(image).relative_to(image_folder)) for image in paths]
+    return [MaskedImage(image, str(mask)) for image, mask in zip(paths, masks)], labels
 
 
-def _numbered(path: Folder, pattern: str, layout: str) -> tuple[list[str], Array]:
-    matches = [(p, re.fullmatch(pattern, p.stem, re.IGNORECASE)) for p in _images_under(Path(path))]
-    return _as_set([(p, int(match[1])) for p, match in matches if match], path, layout)
+def _defect_masks(folder: Path, images: list[Path], kinds: list[str]) -> list[BoolArray]:
+    """Read the mask of each test image. A good image has no file, and gets an empty mask."""
+    files = {}
+    for file in find_images(folder):
+        kind = file.relative_to(folder).parts[0]
+        files[kind, file.stem.removesuffix("_mask")] = file
+    masks = []
+    for image, kind, source in zip(images, kinds, as_sources(images)):
+        if kind.lower() == "good":
+            masks.append(np.zeros(source.header.shape, bool))
+            continue
+        if (kind, image.stem) not in files:
+            raise ValueError(f"{image} has no mask {folder / kind / image.stem}_mask.png.")
+        mask = read_mask(files[kind, image.stem], f"The mask of {image.name}")
+        if mask.shape != source.header.shape:
+            raise ValueError(
+                f"{image} is {source.header.shape} pixels, but its mask is {mask.shape}."
+            )
+        masks.append(mask)
+    return masks
 
 
-def load_coil100(path: Folder) -> tuple[list[str], Array]:
-    """List COIL-100, a flat folder of ``obj<N>__<angle>.png``, with N as the label."""
+def load_mvtec(path: Folder) -> Bunch:
+    """List one product in the layout of MVTec AD, for finding defects.
+
+    Parameters
+    ----------
+    path : str or path
+        The folder that holds ``train/good/``, ``test/<kind>/`` and
+        ``ground_truth/<kind>/<name>_mask.png``. The kind ``good`` has no masks.
+
+    Returns
+    -------
+    dataset : sklearn.utils.Bunch
+        With these attributes:
+
+        train : list of str
+            The good images to fit on.
+        test : list of str
+            The test images, in natural order.
+        kinds : array of str
+            The kind of each test image: ``"good"``, or its defect.
+        labels : array of int
+            1 for a good test image and -1 for any other, as outlier detectors predict.
+        masks : list of bool arrays, or None
+            For each test image, where its defects are. None without ``ground_truth/``.
+    """
+    train_folder = Path(path, "train", "good")
+    test_folder = Path(path, "test")
+    mask_folder = Path(path, "ground_truth")
+    train = find_images(train_folder) if train_folder.is_dir() else []
+    test = find_images(test_folder, skip_loose=True) if test_folder.is_dir() else []
+    if not train or not test:
+        missing = test_folder if train else train_folder
+        raise _no_images(missing, "one product's folder, with train/good/ and test/<kind>/")
+    kinds = [image.relative_to(test_folder).parts[0] for image in test]
+    return Bunch(
+        train=[str(image) for image in train],
+        test=[str(image) for image in test],
+        kinds=np.array(kinds),
+        labels=np.array([1 if kind.lower() == "good" else -1 for kind in kinds]),
+        masks=_defect_masks(mask_folder, test, kinds) if mask_folder.is_dir() else None,
+    )
+
+
+def _numbered(path: Folder, stem: str, layout: str) -> tuple[list[str], IntArray]:
+    """List the images whose names match an expression, with the number in its first group."""
+    paths = []
+    numbers = []
+    for image in find_images(Path(path)):
+        match = re.fullmatch(stem, image.stem, re.IGNORECASE)
+        if match:
+            paths.append(str(image))
+            numbers.append(int(match[1]))
+    if not paths:
+        raise _no_images(path, layout)
+    return paths, np.array(numbers)
+
+
+def load_coil100(path: Folder) -> tuple[list[str], IntArray]:
+    """List COIL-100.
+
+    Parameters
+    ----------
+    path : str or path
+        A flat folder of ``obj<N>__<angle>.png``.
+
+    Returns
+    -------
+    paths : list of str
+        The images, in natural order.
+    labels : array of int
+        Each one's N.
+    """
     return _numbered(path, r"obj(\d+)__\d+", "files such as obj7__45.png")
 
 
-def load_corel(path: Folder) -> tuple[list[str], Array]:
-    """List Corel Wang, a folder of ``<N>.jpg``, with N // 100 as the label."""
+def load_corel(path: Folder) -> tuple[list[str], IntArray]:
+    """List Corel Wang.
+
+    Parameters
+    ----------
+    path : str or path
+        A folder of ``<N>.jpg``.
+
+    Returns
+    -------
+    paths : list of str
+        The images, in natural order.
+    labels : array of int
+        Each one's ``N // 100``.
+    """
     paths, numbers = _numbered(path, r"(\d+)", "files such as 714.jpg")
-    return paths, numbers // 100
+    return paths, numbers // _COREL_CLASS_SIZE
 
 
-def _lines(path: Path) -> list[str]:
-    return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+def _lines(file: Path) -> list[str]:
+    """Return the lines of a list file that are not blank."""
+    text = file.read_text("utf-8-sig", errors="replace")
+    # UTF-16 may pass for UTF-8, with a null beside every letter.
+    if "\N{REPLACEMENT CHARACTER}" in text or "\0" in text:
+        raise ValueError(f"{file} is not UTF-8 text. Save it again with that encoding.")
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if not lines:
+        raise ValueError(f"{file} lists no images.")
+    return lines
 
 
 def load_sun397(path: Folder, list_file: Folder) -> tuple[list[str], Array]:
-    """List one partition of SUN-397, such as ``Training_01.txt``.
+    """List one partition of SUN-397.
 
-    A line ``/a/apartment_building/outdoor/x.jpg`` is an image under ``path``, and its label is
-    ``apartment_building/outdoor``.
+    Parameters
+    ----------
+    path : str or path
+        The folder of the images.
+    list_file : str or path
+        A list such as ``Training_01.txt``, with lines such as
+        ``/a/apartment_building/outdoor/x.jpg``.
+
+    Returns
+    -------
+    paths : list of str
+        The images, in the list's order.
+    labels : array of str
+        Their classes, such as ``apartment_building/outdoor``.
     """
-    names = [line.replace("\\", "/").strip("/").split("/") for line in _lines(Path(list_file))]
-    entries = [(Path(path, *parts), "/".join(parts[1:-1])) for parts in names]
-    return _as_set(entries, list_file, "lines such as /a/abbey/x.jpg")
+    paths = []
+    labels = []
+    for line in _lines(Path(list_file)):
+        relative = line.replace("\\", "/").removeprefix("./").strip("/")
+        # The first folder is the class's initial.
+        match = re.fullmatch(r"\w/(.+)/[^/]+\.\w+", relative)
+        if not match:
+            raise ValueError(f"{list_file} has {line!r}; expected lines such as /a/abbey/x.jpg.")
+        paths.append(str(Path(path, relative)))
+        labels.append(match[1])
+    return paths, np.array(labels)
 
 
-def read_voc_lists(path: Folder, split: str) -> tuple[list[str], Array, list[str]]:
+def _read_voc_list(file: Path) -> dict[str, int]:
+    """Return the label of each image in one class's list."""
+    labels: dict[str, int] = {}
+    for line in _lines(file):
+        fields = line.split()
+        if len(fields) != 2 or fields[1] not in ("1", "0", "-1"):
+            raise ValueError(f"{file} has {line!r}; expected a name and 1, 0 or -1.")
+        name, label = fields
+        if labels.setdefault(name, int(label)) != int(label):
+            raise ValueError(f"{file} gives {name} two different labels.")
+    return labels
+
+
+def read_voc_lists(path: Folder, split: str) -> tuple[list[str], IntArray, list[str]]:
     """Read PASCAL VOC's ``<class>_<split>.txt`` lists.
 
     Parameters
@@ -138,30 +301,42 @@ def read_voc_lists(path: Folder, split: str) -> tuple[list[str], Array, list[str
     classes : list of str
         The columns' names.
     """
-    suffix = f"_{split}.txt"
-    files = [file for file in _visible(Path(path)) if file.name.endswith(suffix)]
+    suffix = f"_{split}.txt".lower()
+    files = [file for file in visible_entries(Path(path)) if file.name.lower().endswith(suffix)]
     if not files:
         raise ValueError(f"Found no <class>{suffix} lists in {path}.")
-    columns = []
-    for file in files:
-        rows = [line.split() for line in _lines(file)]
-        if wrong := [row for row in rows if len(row) != 2 or row[1] not in ("1", "0", "-1")]:
-            raise ValueError(f"{file} has {' '.join(wrong[0])!r}; expected a name and 1, 0 or -1.")
-        columns.append({name: int(label) for name, label in rows})
-        if columns[-1].keys() != columns[0].keys():
+    columns = [_read_voc_list(file) for file in files]
+    for file, column in zip(files, columns):
+        if column.keys() != columns[0].keys():
             raise ValueError(f"{file} lists other images than {files[0]}.")
-    labels = np.array([[column[name] for column in columns] for name in columns[0]])
-    return list(columns[0]), labels, [file.name.removesuffix(suffix) for file in files]
+    ids = list(columns[0])
+    labels = np.array([[column[name] for column in columns] for name in ids])
+    return ids, labels, [file.name[: -len(suffix)] for file in files]
 
 
-def load_voc2007(path: Folder, split: str) -> tuple[list[str], Array, list[str]]:
-    """List a ``VOC2007`` folder: paths, then labels and classes as in `read_voc_lists`."""
+def load_voc2007(path: Folder, split: str) -> tuple[list[str], IntArray, list[str]]:
+    """List one split of PASCAL VOC 2007.
+
+    Parameters
+    ----------
+    path : str or path
+        The ``VOC2007`` folder.
+    split : str
+        ``"train"``, ``"val"``, ``"trainval"`` or ``"test"``.
+
+    Returns
+    -------
+    paths : list of str
+        The images.
+    labels, classes
+        As in `read_voc_lists`.
+    """
     ids, labels, classes = read_voc_lists(Path(path, "ImageSets", "Main"), split)
     return [str(Path(path, "JPEGImages", f"{name}.jpg")) for name in ids], labels, classes
 
 
 def tile_image(
-    image: Any, size: int, step: int | None = None
+    image: Any, size: int, step: int | None = None, *, channel_axis: int | None = None
 ) -> tuple[list[Array], tuple[int, int]]:
     """Cut an image into square tiles, for a sliding window or to make many samples of one.
 
@@ -173,6 +348,8 @@ def tile_image(
         The side of a tile.
     step : int, optional
         The pixels between tiles. By default they do not overlap.
+    channel_axis : int, optional
+        The axis of an array that holds its bands. The tiles have them last.
 
     Returns
     -------
@@ -189,16 +366,21 @@ def tile_image(
     >>> tiles[0].shape, grid
     ((32, 32), (2, 3))
     """
-    picture, step = as_sources([image])[0].read(), size if step is None else step
-    pixels = picture.values
-    if not 0 < size <= min(pixels.shape[:2]) or step < 1:
-        raise ValueError(f"Tiles of size {size} and step {step} do not fit in {pixels.shape[:2]}.")
-    if picture.valid is not None:
-        pixels = np.ma.masked_array(pixels, ~picture.valid[..., None].repeat(pixels.shape[2], 2))
-    pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
-    rows, columns = (range(0, length - size + 1, step) for length in pixels.shape[:2])
-    tiles = [pixels[r : r + size, c : c + size] for r in rows for c in columns]
-    return tiles, (len(rows), len(columns))
+    step = size if step is None else step
+    [source] = as_sources([image], channel_axis=channel_axis)
+    shape = source.header.shape
+    if not 0 < size <= min(shape) or step < 1:
+        raise ValueError(f"Tiles of size {size} and step {step} do not fit in {shape}.")
+    values, valid = source.read()
+    if valid is not None:
+        missing = np.repeat(~valid[..., None], source.header.n_bands, axis=2)
+        values = np.ma.masked_array(values, missing)
+    if source.header.n_bands == 1:
+        values = values[..., 0]
+    tops = range(0, shape[0] - size + 1, step)
+    lefts = range(0, shape[1] - size + 1, step)
+    tiles = [values[top : top + size, left : left + size] for top in tops for left in lefts]
+    return tiles, (len(tops), len(lefts))
 
 
 def load_textures(size: int = 64) -> tuple[list[Array], Array]:

@@ -1,6 +1,6 @@
 """From what users pass as images to checked sources of pixels."""
 
-from skl2emg._io._files import SUFFIXES
+from skl2emg._io._folders import check_no_masks, check_not_split, find_images, visible_entries
 from skl2emg._io._pixels import Header, Pixels, Region, as_pixels, strips
 from skl2emg._io._sources import (
     MaskedImage,
@@ -9,11 +9,11 @@ from skl2emg._io._sources import (
     as_sources,
     listed,
     read_label_map,
+    read_mask,
 )
 from skl2emg._io._units import Units, full_scale, learn_units
 
 __all__ = [
-    "SUFFIXES",
     "Header",
     "MaskedImage",
     "Pixels",
@@ -23,9 +23,14 @@ __all__ = [
     "array_source",
     "as_pixels",
     "as_sources",
+    "check_no_masks",
+    "check_not_split",
+    "find_images",
     "full_scale",
     "learn_units",
     "listed",
     "read_label_map",
+    "read_mask",
     "strips",
+    "visible_entries",
 ]

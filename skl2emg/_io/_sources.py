@@ -252,3 +252,8 @@ def array_source(array: Any, name: str) -> Source:
 def read_label_map(label_map: Any, name: str) -> Pixels:
     """Return the stored values of a label map."""
     return _as_source(label_map, name, False).read()
+
+
+def read_mask(mask: Any, name: str) -> Array:
+    """Return where a mask is set."""
+    return read_label_map(mask, name).values.any(axis=2)
