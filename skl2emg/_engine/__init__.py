@@ -12,7 +12,7 @@ from skl2emg._engine._items import (
     _Located,
     as_items,
 )
-from skl2emg._engine._memory import check_fits
+from skl2emg._engine._memory import available_memory, check_fits
 from skl2emg._engine._pipelines import fit_pipelines, transform_pipelines
 from skl2emg._engine._reader import Level, Reader, Window, _as_block, _level, check_width, once
 from skl2emg._engine._reductions import Reduction, labelled
@@ -62,6 +62,7 @@ __all__ = [
     "_level",
     "as_items",
     "as_tuple",
+    "available_memory",
     "between",
     "check_fits",
     "check_width",
