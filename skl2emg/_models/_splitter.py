@@ -1,20 +1,23 @@
 """The papers' way of splitting a data set."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize, sparse
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 
-from skl2emg._compute import Array
+from skl2emg._compute import Array, BoolArray, IntArray
 from skl2emg._engine import integer
-
-__all__ = ["PerClassSplit"]
 
 
 class PerClassSplit(BaseCrossValidator):
     """Random splits with the same number of training images in every class.
+
+    With ``groups``, such as the specimen that each tile was cut from, no group is on both sides of
+    a split. The images that a training group has beyond ``n_train`` are then left out.
 
     Parameters
     ----------
@@ -27,6 +30,10 @@ class PerClassSplit(BaseCrossValidator):
     random_state : int, RandomState or None, default=0
         Seeds the splits.
 
+    See Also
+    --------
+    sklearn.model_selection.StratifiedGroupKFold : Folds that test every image once.
+
     Examples
     --------
     >>> from skl2emg import PerClassSplit
@@ -34,6 +41,9 @@ class PerClassSplit(BaseCrossValidator):
     >>> len(train), len(test)
     (4, 5)
     """
+
+    # Under metadata routing, groups come here without being asked for.
+    __metadata_request__split: ClassVar = {"groups": True}
 
     def __init__(
         self, n_train: int, n_splits: int = 5, *, n_test: int | None = None, random_state: Any = 0
@@ -44,17 +54,45 @@ class PerClassSplit(BaseCrossValidator):
         self.random_state = random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """Return the number of splits."""
+        """Return the number of splits.
+
+        Parameters
+        ----------
+        X, y, groups : None
+            Ignored.
+
+        Returns
+        -------
+        int
+            ``n_splits``.
+        """
         return self.n_splits
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
-        """Yield sorted training and test indices, given the labels ``y``."""
+    def split(
+        self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Iterator[tuple[IntArray, IntArray]]:
+        """Draw the splits.
+
+        Parameters
+        ----------
+        X : list of length n_images
+            Only its length is used.
+        y : array of shape (n_images,)
+            Class labels.
+        groups : array of shape (n_images,), optional
+            Images of one group stay on one side. A group may hold several classes.
+
+        Yields
+        ------
+        train, test : arrays of int
+            Sorted indices. Both hold every class.
+        """
         sizes = self.n_train, self.n_splits, 1 if self.n_test is None else self.n_test
         if y is None or not all(map(integer(1).holds, sizes)):
             raise ValueError(
                 "PerClassSplit needs labels, and positive n_train, n_splits and n_test."
             )
-        check_consistent_length(X, y)
+        check_consistent_length(X, y, groups)
         classes, labels, counts = np.unique(
             column_or_1d(y), return_inverse=True, return_counts=True
         )
@@ -63,9 +101,73 @@ class PerClassSplit(BaseCrossValidator):
                 f"Class {classes[counts.argmin()]} has {counts.min()} images, which leaves none to "
                 f"test with n_train={self.n_train}."
             )
+
         rng = check_random_state(self.random_state)
         for _ in range(self.n_splits):
-            shuffled = [rng.permutation(np.flatnonzero(labels == k)) for k in range(len(classes))]
-            train = np.concatenate([members[: self.n_train] for members in shuffled])
-            test = np.concatenate([members[self.n_train :][: self.n_test] for members in shuffled])
-            yield np.sort(train), np.sort(test)
+            if groups is not None:
+                may_train = _in_training_groups(groups, labels, classes, self.n_train, rng)
+            train = []
+            test = []
+            for label in range(len(classes)):
+                members = rng.permutation(np.flatnonzero(labels == label))
+                if groups is None:
+                    candidates, rest = np.split(members, [self.n_train])
+                else:
+                    candidates = members[may_train[members]]
+                    rest = members[~may_train[members]]
+                train.append(candidates[: self.n_train])
+                test.append(rest[: self.n_test])
+            yield np.sort(np.concatenate(train)), np.sort(np.concatenate(test))
+
+
+def _in_training_groups(
+    groups: ArrayLike, labels: IntArray, classes: Array, n_train: int, rng: np.random.RandomState
+) -> BoolArray:
+    """Draw groups to train on that leave every class some to test. Return which images are in."""
+    group_of_image = np.unique(column_or_1d(groups), return_inverse=True)[1]
+    # (n_groups, n_classes). Repeated entries add up.
+    counts = sparse.csr_array((np.ones(len(labels), int), (group_of_image, labels)))
+
+    training = _without_spare_groups(np.ones(counts.shape[0], bool), counts, n_train, rng)
+    untested = counts.T @ ~training == 0
+    if untested.any():
+        # Where groups span classes, early draws can block a class although a split exists.
+        possible = _any_split(counts, n_train, rng)
+        if possible is None:
+            raise ValueError(
+                f"No choice of whole groups gives every class n_train={n_train} training images "
+                f"and a test image; class {classes[untested.argmax()]} is left with none to test. "
+                "Lower n_train, or use finer groups."
+            )
+        training = _without_spare_groups(possible, counts, n_train, rng)
+    return training[group_of_image]
+
+
+def _without_spare_groups(
+    training: BoolArray, counts: sparse.csr_array, n_train: int, rng: np.random.RandomState
+) -> BoolArray:
+    """Move groups to the test side in random order, whenever enough training images remain."""
+    training = training.copy()
+    n_spare = counts.T @ training - n_train  # (n_classes,)
+    for group in rng.permutation(np.flatnonzero(training)):
+        entries = slice(counts.indptr[group], counts.indptr[group + 1])
+        its_classes = counts.indices[entries]
+        if (counts.data[entries] <= n_spare[its_classes]).all():
+            n_spare[its_classes] -= counts.data[entries]
+            training[group] = False
+    return training
+
+
+def _any_split(
+    counts: sparse.csr_array, n_train: int, rng: np.random.RandomState
+) -> BoolArray | None:
+    """Return training groups that make a valid split, or None if there are none."""
+    enough_on_both_sides = optimize.LinearConstraint(counts.T, n_train, counts.sum(axis=0) - 1)
+    result = optimize.milp(
+        rng.random(counts.shape[0]),  # Random costs vary the answer.
+        integrality=1,
+        bounds=optimize.Bounds(0, 1),
+        constraints=enough_on_both_sides,
+        options={"mip_rel_gap": 1},  # Any solution will do.
+    )
+    return result.x > 0.5 if result.success else None
