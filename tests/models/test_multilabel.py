@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from sklearn.model_selection import cross_val_score
 from sklearn.svm import SVC, LinearSVC
@@ -18,3 +19,12 @@ def test_difficult_images_are_not_trained_on(rng):
     )
     assert cross_val_score(model, X @ X.T, Y, cv=2).min() > 0.95
     assert set(s.MultiLabelClassifier(LinearSVC()).fit(X, X > 0).predict(X).ravel()) == {0, 1}
+
+
+def test_a_label_that_is_never_present_is_named_and_leaves_the_old_model(rng):
+    X = rng.normal(size=(30, 2))
+    model = s.MultiLabelClassifier(LinearSVC()).fit(X, X > 0)
+    before = model.predict(X)
+    with pytest.raises(ValueError, match="Label 1 must be present"):
+        model.fit(X, np.where(X > [0, 99], 1, -1))
+    assert_allclose(model.predict(X), before)
