@@ -8,6 +8,7 @@ from skl2emg._features._gaussians import (
     LogEuclideanEmbedder,
 )
 from skl2emg._features._keypoints import KeypointDescriptorExtractor
+from skl2emg._features._networks import Network, load_network
 from skl2emg._features._pca import DescriptorPCA
 
 __all__ = [
@@ -17,6 +18,8 @@ __all__ = [
     "LocalGaussianExtractor",
     "LocalGaussians",
     "LogEuclideanEmbedder",
+    "Network",
     "RawFeatureBank",
     "channel_names",
+    "load_network",
 ]
