@@ -49,6 +49,7 @@ class Source:
     header: Header
     identity: Hashable
     reads_regions = False
+    path: str | None = None
     lossy = False
 
     def pixels(self) -> Array:
@@ -68,6 +69,10 @@ class Source:
         if region is None:
             return Pixels(values, valid)
         return Pixels(values[region], None if valid is None else valid[region])
+
+    def cropped(self) -> "Source":
+        """Return the source cut to the bounding box of its valid pixels."""
+        return self
 
     def for_bands(self, n_bands: int | None) -> "Source":
         """Return the source as a model that was fitted on this many bands should see it."""
@@ -147,6 +152,7 @@ class FileSource(Source):
         self.name, self._path = f"{name} ({os.fsdecode(path)})", os.path.abspath(os.fsdecode(path))
         if not os.path.isfile(self._path):
             raise FileNotFoundError(f"{self.name} does not exist, or is not a file.")
+        self.path = os.fsdecode(path)
         self.lossy = self._path.lower().endswith((".jpg", ".jpeg", ".webp"))
         self._fingerprint = _stamp(self._path)[:2]
         if "header" not in (facts := self._facts()):

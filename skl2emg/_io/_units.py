@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from skl2emg._compute import Array
-from skl2emg._io._pixels import Pixels, probe
+from skl2emg._io._pixels import Pixels, Region, probe
 from skl2emg._io._sources import Source
 
 # Learning decodes images until it has seen this many pixels, and at least two images.
@@ -45,6 +45,10 @@ class Units:
     def seen(self) -> dict[str, float | str]:
         """Return the fields after the first three, as plain state for a step to store."""
         return {}
+
+    def read(self, source: Source, region: Region | None = None) -> Pixels:
+        """Read an image, or a region of it, and refuse one in other units."""
+        return self.checked(source.read(region), source.name)
 
     def checked(self, pixels: Pixels, name: str) -> Pixels:
         """Refuse an image that is plainly in other units than the training images."""
