@@ -69,9 +69,15 @@ class _ImageStep(ListStep):
         self.scale_ = units.scale
         self._units_seen = units.seen()
         counts = {source.header.n_bands for source in sources}
-        self.n_bands_ = 3 if {3, 4} <= counts <= {1, 3, 4} else max(counts)  # Some have alpha.
+        self.n_bands_ = max(counts)
         self._stated_range = self.intensity_range is not None
         return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> ItemList:
+        """Fit and transform, going through ``X`` once."""
+        self._validate()
+        sources = as_sources(X, self.channel_order, self.channel_axis)
+        return self.fit(sources).transform(sources)
 
     def transform(self, X: Any) -> ItemList:
         """Return one lazy item for each image. Only the files' headers are read now.

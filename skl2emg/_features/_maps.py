@@ -14,7 +14,7 @@ from skl2emg._engine import Level, Reader, Window, _as_block, _level, once
 from skl2emg._features._cues import CUES, compute_cues, count_channels
 from skl2emg._features._histograms import HistogramGrid
 from skl2emg._features._tile import Tile, to_grey
-from skl2emg._io import Pixels, Source, Units, as_pixels, full_scale, strips
+from skl2emg._io import Pixels, Source, Units, as_pixels, strips
 
 
 class View(NamedTuple):
@@ -106,7 +106,7 @@ class _ImageReader(Reader):
         self._source, self._preparation = source, preparation
         self._views = preparation.views(*self.image_shape)
         found, wanted = source.header.n_bands, preparation.n_bands
-        if wanted not in (None, found) and not (wanted in (1, 3) and found in (1, 3, 4)):
+        if wanted not in (None, found) and not (wanted in (1, 3) and found in (1, 3)):
             raise self._wrong_bands()
 
     def _wrong_bands(self) -> ValueError:
@@ -118,15 +118,7 @@ class _ImageReader(Reader):
 
     @once
     def _picture(self) -> Pixels:
-        picture = self._source.read()
-        pixels, wanted = picture.values, self._preparation.n_bands
-        if pixels.shape[2] == 4 and wanted != 4:
-            alpha = pixels[..., 3]
-            if alpha.min() == alpha.max() and alpha[0, 0] in (full_scale(pixels.dtype), 255):
-                picture = picture._replace(values=pixels[..., :3])
-            elif wanted:
-                raise self._wrong_bands()
-        return self._preparation.intensities.checked(picture, self.name)
+        return self._preparation.intensities.read(self._source)
 
     def _bands(self, pixels: Array) -> Array:
         """Return (n_bands, height, width) intensities."""

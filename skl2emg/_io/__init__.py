@@ -1,17 +1,19 @@
 """From what users pass as images to checked sources of pixels."""
 
+from skl2emg._io._calibration import learn_units
 from skl2emg._io._folders import check_no_masks, check_not_split, find_images, visible_entries
-from skl2emg._io._pixels import Header, Pixels, Region, as_pixels, strips
-from skl2emg._io._sources import (
+from skl2emg._io._inputs import (
     MaskedImage,
-    Source,
     array_source,
     as_sources,
     listed,
     read_label_map,
     read_mask,
 )
-from skl2emg._io._units import Units, full_scale, learn_units
+from skl2emg._io._pixels import Header, Pixels, Region, as_pixels, strips
+from skl2emg._io._samples import full_scale
+from skl2emg._io._sources import Source
+from skl2emg._io._units import Units
 
 __all__ = [
     "Header",

@@ -1,192 +1,301 @@
-"""Image files, read as a viewer shows them, except that a TIFF's bands keep their exact values."""
+"""Image files, on disk or in memory: choosing a decoder, noticing changes, and saying why not."""
 
-import threading
-import warnings
-from collections.abc import Iterator
+import hashlib
+import io
+import os
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, BinaryIO, NamedTuple
 
-import cv2
 import numpy as np
 import tifffile
 from PIL import Image, UnidentifiedImageError
 
-from skl2emg._compute import Array
+from skl2emg._io._arrays import MappedFile, array_layout, band_axis, check_real, cut_region
+from skl2emg._io._gdal import MASK_SUFFIX, METADATA_SUFFIX, no_data_of
+from skl2emg._io._pillow import PillowFile
+from skl2emg._io._pixels import Pixels, Region, both, unmasked, whole
+from skl2emg._io._samples import ChangedError, Layout, as_mask, judge_alpha
+from skl2emg._io._tiff import SIGNATURES, TiffImage, needs_pillow
 
-SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff"}
-SUFFIXES |= {".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm"}
+SUFFIXES = {
+    *(".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".btf", ".bmp", ".gif", ".webp"),
+    *(
+        ".avif",
+        ".jp2",
+        ".j2k",
+        ".j2c",
+        ".jpf",
+        ".jpx",
+        ".pbm",
+        ".pgm",
+        ".ppm",
+        ".pnm",
+        ".pfm",
+        ".npy",
+    ),
+}
 
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ORIENTATION, _NO_DATA = 274, 42113
-_PNG_DEPTH_BYTE = 24
-_WARNINGS_LOCK = threading.Lock()
+# What is remembered of unchanged files, so that a search does not read them again and again.
+_REMEMBERED_FILES = 2**17
+# A region reader holds the places of all of its file's tiles.
+_REMEMBERED_READERS = 16
+_HEAD_BYTES = 352  # As far as NIfTI's signature.
+
+_DICOM = "DICOM. Pass pydicom.dcmread(path).pixel_array"
+_NIFTI = "NIfTI. Pass slices of nibabel.load(path).get_fdata()"
+_HEIC = "HEIC. Call pillow_heif.register_heif_opener(), and pass PIL.Image.open(path)"
+_DAMAGED = "{} that is damaged, or in a rare encoding that Pillow lacks"
+# Why a file that no decoder takes is refused: where a signature lies, what it is, and the reason.
+_REFUSALS = (
+    (128, (b"DICM",), _DICOM),
+    (344, (b"n+1\0", b"ni1\0"), _NIFTI),
+    (4, (b"n+2\0",), _NIFTI),
+    (8, (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1"), _HEIC),
+    (0, (b"\x1f\x8b",), f"compressed with gzip. Unpack it, unless it is {_NIFTI}"),
+    (0, (b"PK\3\4",), "a zip or .npz archive. Pass the images or arrays in it"),
+    (0, (b"\x89HDF",), "HDF5. Pass a dataset of h5py.File(path)"),
+    (0, (b"\xff\x0a", b"\0\0\0\x0cJXL "), "JPEG XL. Pass imagecodecs.imread(path)"),
+    (0, (b"P7\n",), "PAM. Pass cv2.imread(path, cv2.IMREAD_UNCHANGED)"),
+    (0, (b"PF\n",), "a colour PFM. Pass cv2.imread(path, cv2.IMREAD_UNCHANGED)"),
+    (0, (b"version https://git-lfs",), "a Git LFS pointer. Run git lfs pull"),
+    (0, (b"\xff\xd8\xff",), _DAMAGED.format("a JPEG") + ", such as 12 bits"),
+    (0, (b"\x89PNG",), _DAMAGED.format("a PNG")),
+    (0, (b"BM",), _DAMAGED.format("a BMP")),
+    (0, (b"GIF8",), _DAMAGED.format("a GIF")),
+    (8, (b"WEBP",), _DAMAGED.format("a WebP")),
+    (8, (b"avif",), _DAMAGED.format("an AVIF")),
+    (
+        0,
+        (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"),
+        _DAMAGED.format("a JPEG 2000") + ", such as 5 bands",
+    ),
+)
 
 
-class Header(NamedTuple):
-    """What is known of an image without decoding it."""
+class _File(NamedTuple):
+    """A file, and all that decides how it is read."""
 
-    height: int
-    width: int
-    n_bands: int
-    eight_bit: bool
-
-
-def _upright(pixels: Array, orientation: int) -> Array:
-    """Apply an EXIF orientation."""
-    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
-    down = -1 if orientation in (3, 4, 7, 8) else 1
-    across = -1 if orientation in (2, 3, 6, 7) else 1
-    return pixels[::down, ::across]
+    origin: str | bytes
+    """An absolute path, or the content."""
+    channel_axis: int | None
+    bgr: bool
+    sidecar: str | None
+    """The path of GDAL's ``.aux.xml``, if there is one."""
 
 
-def _header(height: int, width: int, n_bands: int, eight_bit: bool, orientation: int) -> Header:
-    # Pillow only warns up to twice its setting, and refuses beyond. TIFF gets the same limit.
-    if Image.MAX_IMAGE_PIXELS and height * width > 2 * Image.MAX_IMAGE_PIXELS:
-        raise Image.DecompressionBombError(f"{height}x{width} is {height * width:,} pixels")
-    if orientation in (5, 6, 7, 8):
-        height, width = width, height
-    return Header(height, width, n_bands, eight_bit)
+class _NumpyFile:
+    """A ``.npy`` file, which means what its array would."""
+
+    companions: tuple[str, ...] = ()
+
+    def __init__(self, file: _File, stream: BinaryIO) -> None:
+        self.reads_regions = isinstance(file.origin, str)
+        self._array: Any
+        if isinstance(file.origin, str):
+            self._array = MappedFile.of(np.load(file.origin, mmap_mode="r"))
+        else:
+            self._array = np.load(stream)
+        dtype = self._array.dtype
+        check_real(dtype, "it")
+        self._axis = band_axis(self._array.shape, file.channel_axis, "it")
+        self.layout = array_layout(
+            self._array.shape, dtype, self._axis, file.bgr, dtype.kind == "f"
+        )
+
+    def read(self, region: Region | None = None) -> Pixels:
+        return unmasked(cut_region(self._array, self._axis, region or whole(self.layout.shape)))
+
+    def region_reader(self) -> Callable[[Region], Pixels]:
+        return self.read
 
 
-def _on_white(pixels: Array) -> Array:
-    """Composite unsigned pixels, whose last band is alpha, on white."""
-    white, colour, alpha = np.iinfo(pixels.dtype).max, pixels[..., :-1], pixels[..., -1:]
-    if alpha.min() == white:
-        return colour
-    return np.rint(white - (white - colour) * (alpha / np.float32(white))).astype(pixels.dtype)
-
-
-def _ambiguous(what: str) -> ValueError:
-    return ValueError(
-        f"it is a stack of {what}, which could be separate images or the bands of one. Read it "
-        "yourself, and pass a list of pages or one (height, width, bands) array"
-    )
-
-
-# Pillow's formats
+def _pillow_file(file: _File, stream: BinaryIO, head: bytes) -> PillowFile:
+    try:
+        image = PillowFile(stream)
+    except UnidentifiedImageError:
+        for offset, signatures, reason in _REFUSALS:
+            if head.startswith(signatures, offset):
+                raise ValueError(f"it is {reason}") from None
+        raise ValueError(
+            "it is none of JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF, JPEG 2000, Netpbm and .npy"
+        ) from None
+    if file.sidecar is not None:
+        no_data = no_data_of(image.layout.n_samples, True, None, None, file.sidecar)
+        if no_data is not None:
+            image.layout = image.layout._replace(no_data=no_data)
+    return image
 
 
 @contextmanager
-def _open(path: str) -> Iterator[Image.Image]:
-    # Given a name, Pillow maps the file into memory, which scrambles a TIFF that is turned.
-    with open(path, "rb") as file:
-        with _WARNINGS_LOCK, warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image = Image.open(file, formats=_FORMATS)
-        yield image
+def _opened(file: _File) -> Iterator[Any]:
+    """Yield the decoder that the file's first bytes call for, whatever its suffix."""
+    origin = file.origin
+    with open(origin, "rb") if isinstance(origin, str) else io.BytesIO(origin) as stream:
+        head = stream.read(_HEAD_BYTES)
+        stream.seek(0)
+        if not head:
+            raise ValueError("the file is empty")
+        if head.startswith(np.lib.format.MAGIC_PREFIX):
+            yield _NumpyFile(file, stream)
+        elif head.startswith(SIGNATURES) and not head.startswith(b"DICM", 128):
+            with tifffile.TiffFile(stream) as tiff:
+                image = TiffImage(tiff, file.channel_axis, file.sidecar)
+                yield _pillow_file(file, stream, head) if needs_pillow(image.page) else image
+        else:
+            yield _pillow_file(file, stream, head)
 
 
-def _orientation(image: Image.Image) -> int:
-    # PNG's own getexif would decode the whole image.
-    return Image.Image.getexif(image).get(_ORIENTATION, 1)
+def _check_size(shape: tuple[int, ...]) -> None:
+    # Pillow only warns up to twice its setting, and refuses beyond. TIFF gets the same limit.
+    n_pixels = shape[0] * shape[1]
+    if Image.MAX_IMAGE_PIXELS and n_pixels > 2 * Image.MAX_IMAGE_PIXELS:
+        raise Image.DecompressionBombError(f"{shape[0]}x{shape[1]} is {n_pixels:,} pixels")
 
 
-def _is_grey(image: Image.Image) -> bool:
-    return image.mode in ("1", "L", "LA") or _is_deep(image)
+def _named(error: Exception, name: str) -> ValueError:
+    """Return a decoder's error with the image's name. Each has its own kinds for damage."""
+    if isinstance(error, Image.DecompressionBombError):
+        return ValueError(
+            f"{name} is too large to decode at once: {str(error).rstrip('.')}. The limit is twice "
+            "PIL.Image.MAX_IMAGE_PIXELS; raise that setting if you trust the file."
+        )
+    if str(error).startswith(name):
+        return ValueError(error)
+    return ValueError(f"{name} cannot be read: {str(error).rstrip('.')}.")
 
 
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
+class _Description(NamedTuple):
+    layout: Layout
+    reads_regions: bool
+    companions: tuple[str, ...]
+    """Other files that hold some of the channels."""
 
 
-def from_pillow(image: Image.Image) -> Array:
-    """Return a Pillow image as an upright (height, width, 1 or 3) array."""
-    if image.format == "TIFF":
-        image.load()  # This applies the orientation, and removes the tag.
-    orientation, mode = _orientation(image), "L" if _is_grey(image) else "RGB"
-    if _is_deep(image):
-        pixels = np.asarray(image)
-    elif image.has_transparency_data:
-        pixels = _on_white(np.asarray(image.convert(mode + "A")))
-    else:
-        pixels = np.asarray(image if image.mode == mode else image.convert(mode))
-    return _upright(np.atleast_3d(pixels), orientation)
+def _describe(file: _File) -> _Description:
+    with _opened(file) as image:
+        reads_regions = image.reads_regions and isinstance(file.origin, str)
+        if not reads_regions:
+            _check_size(image.layout.shape)
+        return _Description(image.layout, reads_regions, image.companions)
 
 
-def _deep_png(path: str, image: Image.Image) -> Array:
-    """Read 16-bit colour or alpha, which Pillow would cut to 8 bits."""
-    orientation = _orientation(image)
-    image.verify()  # OpenCV would accept a truncated file.
-    decoded: Array = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    pixels = _on_white(decoded) if decoded.shape[2] == 4 else decoded
-    return _upright(pixels[..., :1] if _is_grey(image) else pixels[..., ::-1], orientation)
+def _stamp(path: str) -> tuple[int, int, int]:
+    """Return the size and the two times. The last also shows a copy that kept its date."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-# TIFF
+@lru_cache(_REMEMBERED_FILES)
+def _remembered(file: _File, stamps: Hashable, limit: int | None) -> dict[str, Any]:
+    """Return the place for facts about one state of a file, under one limit on pixels."""
+    return {}
 
 
-def _tiff_series(tiff: tifffile.TiffFile) -> tuple[Any, int]:
-    """Return the file's one image, and its number of bands."""
-    series = [one for one in tiff.series if not one.keyframe.is_reduced] or tiff.series
-    extra = {a: n for a, n in zip(series[0].axes, series[0].shape) if a not in "YX" and n > 1}
-    if len(series) > 1 or len(extra) > 1 or not set(extra) <= set("SC"):
-        raise _ambiguous(f"{len(tiff.pages)} pages")
-    return series[0], max(extra.values(), default=1)
+@lru_cache(_REMEMBERED_READERS)
+def _region_reader(file: _File, stamps: Hashable) -> Callable[[Region], Pixels]:
+    with _opened(file) as image:
+        return image.region_reader()
 
 
-def _needs_rendering(page: Any) -> bool:
-    """Tell whether the stored samples are not what is seen: palettes, inks, fax, 8-bit alpha."""
-    kind = page.photometric.name
-    if kind == "YCBCR":
-        return "JPEG" not in page.compression.name
-    has_alpha = page.bitspersample == 8 and tuple(page.extrasamples) in [(1,), (2,)]
-    return has_alpha or page.bitspersample == 1 or kind not in ("MINISBLACK", "MINISWHITE", "RGB")
+def _beside(origin: str | bytes, suffix: str) -> str | None:
+    """Return the path of a file that GDAL keeps beside an image, if it is there."""
+    if isinstance(origin, str) and os.access(origin + suffix, os.F_OK):
+        return origin + suffix
+    return None
 
 
-def _read_tiff(series: Any) -> Array:
-    page, pixels = series.keyframe, series.asarray()
-    pixels = np.moveaxis(pixels, [series.axes.index(axis) for axis in "YX"], [0, 1])
-    pixels = pixels.reshape(*pixels.shape[:2], -1)
-    if page.photometric.name == "MINISWHITE" and pixels.dtype.kind == "u":
-        pixels = pixels ^ pixels.dtype.type(2**page.bitspersample - 1)
-    if page.bitspersample in (2, 4):
-        pixels = pixels * np.uint8(255 // (2**page.bitspersample - 1))
-    pixels = _upright(pixels, page.tags.valueof(_ORIENTATION, 1))
-    return np.ma.masked_equal(pixels, page.nodata, copy=False) if _NO_DATA in page.tags else pixels
+class FileRaster:
+    """An image file, which whoever evaluates it reads. ``origin`` is a path, or the content."""
 
+    def __init__(self, origin: str | bytes, name: str, channel_axis: int | None, bgr: bool) -> None:
+        if isinstance(origin, str):
+            origin = os.path.abspath(origin)
+            if not os.path.isfile(origin):
+                raise FileNotFoundError(f"{name} does not exist, or is not a file.")
+        self._name = name
+        self._file = _File(origin, channel_axis, bgr, _beside(origin, METADATA_SUFFIX))
+        self._paths = [path for path in (origin, self._file.sidecar) if isinstance(path, str)]
+        self._stamps = tuple(map(_stamp, self._paths))
+        description = self._fact("description", lambda: _describe(self._file), self._stamps)
+        self.layout = description.layout
+        self.reads_regions = description.reads_regions
+        for path in description.companions:
+            if not os.path.isfile(path):
+                raise ValueError(f"{name} cannot be read: its companion file {path} is missing.")
+        self._paths += description.companions
+        self._stamps += tuple(map(_stamp, description.companions))
 
-def _read(path: str, decode: bool) -> tuple[Header, Array]:
-    with open(path, "rb") as file:
-        start = file.read(32)
-    if not start:
-        raise ValueError("the file is empty")
-    if start.startswith(_TIFF_SIGNATURES):
-        with tifffile.TiffFile(path) as tiff:
-            series, n_bands = _tiff_series(tiff)
-            page = series.keyframe
-            if rendered := _needs_rendering(page):
-                n_bands = 1 if page.photometric.name.startswith("MINIS") else 3
-            size, orientation = (page.imagelength, page.imagewidth), page.tags.valueof(_ORIENTATION)
-            header = _header(*size, n_bands, rendered or page.dtype == np.uint8, orientation)
-            if max(map(sum, zip(page.dataoffsets, page.databytecounts))) > tiff.filehandle.size:
-                raise ValueError("the file is truncated")
-            if not (decode and rendered):
-                return header, _read_tiff(series) if decode else None
-        with _open(path) as image:
-            return header, from_pillow(image)
-    with _open(path) as image:
-        # A phone's JPEG may hold previews and depth maps after the photograph.
-        if image.format != "MPO" and getattr(image, "is_animated", False):
-            raise _ambiguous("frames")
-        deep_png = image.format == "PNG" and start[_PNG_DEPTH_BYTE] == 16 and not _is_deep(image)
-        n_bands, eight_bit = 1 if _is_grey(image) else 3, not (deep_png or _is_deep(image))
-        header = _header(image.height, image.width, n_bands, eight_bit, _orientation(image))
-        if not decode:
-            return header, None
-        return header, _deep_png(path, image) if deep_png else from_pillow(image)
+        self._mask = None
+        mask_path = _beside(origin, MASK_SUFFIX)
+        if mask_path is not None:
+            self._mask = FileRaster(mask_path, f"The mask {mask_path}", None, False)
+            if self._mask.layout.shape != self.layout.shape:
+                raise ValueError(f"{name} has another size than its mask, {mask_path}.")
+            self.layout = self.layout._replace(masked=True, no_data=())
+            self.reads_regions &= self._mask.reads_regions
 
+    def _current_stamps(self) -> Hashable:
+        """Return the files' stamps, and raise if their sizes or dates have changed."""
+        stamps = tuple(map(_stamp, self._paths))
+        if any(now[:2] != then[:2] for now, then in zip(stamps, self._stamps)):
+            raise ChangedError.of(self._name)
+        return stamps
 
-def read_file(path: str, name: str, decode: bool) -> tuple[Header, Array]:
-    """Return a file's header and, if asked, its (height, width, bands) pixels."""
-    try:
-        return _read(path, decode)
-    except Image.DecompressionBombError as error:
-        raise ValueError(
-            f"{name} is too large: {error}. The limit is twice PIL.Image.MAX_IMAGE_PIXELS; "
-            "raise that setting if you trust the file."
-        ) from None
-    except UnidentifiedImageError:
-        raise ValueError(f"{name} cannot be read: it is none of {', '.join(_FORMATS)}.") from None
-    except Exception as error:  # Each decoder has its own errors for a damaged file.
-        raise ValueError(f"{name} cannot be read: {error}.") from error
+    def _fact(self, name: str, find: Callable[[], Any], stamps: Hashable) -> Any:
+        """Return something about the file, which is found once for as long as it is unchanged."""
+        # Remembering a file that is in memory would keep it there.
+        facts = _remembered(self._file, stamps, Image.MAX_IMAGE_PIXELS) if stamps else {}
+        if name not in facts:
+            try:
+                facts[name] = find()
+            except Exception as error:
+                raise _named(error, self._name) from error
+        return facts[name]
+
+    @property
+    def identity(self) -> Hashable:
+        return self._file, self._stamps, self._mask and self._mask.identity
+
+    def _digest(self) -> str:
+        # The settings matter to few formats, but cost other files nothing more than a new key.
+        digest = hashlib.sha256(repr((self._file.channel_axis, self._file.bgr)).encode())
+        if isinstance(self._file.origin, bytes):
+            digest.update(self._file.origin)
+        for path in self._paths:
+            with open(path, "rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        return digest.hexdigest()
+
+    def key(self) -> str:
+        key = self._fact("key", self._digest, self._current_stamps())
+        return key if self._mask is None else f"{key} {self._mask.key()}"
+
+    def has_alpha(self) -> bool:
+        """Decide whether the layout's doubtful band is alpha."""
+        return self._fact("has_alpha", lambda: judge_alpha(self), self._stamps)
+
+    def _decode(self, region: Region | None, stamps: Hashable) -> Pixels:
+        if self.reads_regions and region is not None and region != whole(self.layout.shape):
+            _check_size(tuple(part.stop - part.start for part in region))
+            return _region_reader(self._file, stamps)(region)
+        with _opened(self._file) as image:
+            if not isinstance(image, _NumpyFile):  # An array on disk is as large as it looks.
+                _check_size(self.layout.shape)
+            stored = image.read()
+        if stored.values.shape != (*self.layout.shape, self.layout.n_samples):
+            raise ValueError(f"its pixels have shape {stored.values.shape}, unlike its header")
+        return stored if region is None else stored.within(region)
+
+    def read(self, region: Region | None) -> Pixels:
+        stamps = self._current_stamps()
+        try:
+            values, valid = self._decode(region, stamps)
+        except Exception as error:
+            raise _named(error, self._name) from error
+        self._current_stamps()
+        if self._mask is not None:
+            mask_layout = self._mask.layout._replace(alpha=None)
+            valid = both(valid, as_mask(self._mask.read(region), mask_layout))
+        return Pixels(values, valid)

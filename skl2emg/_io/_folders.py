@@ -109,8 +109,8 @@ def check_no_masks(folder: Path, images: Sequence[PurePath]) -> None:
         'pattern="*" takes them all.'
     )
     # A mask and its image have the same path, apart from words such as "mask" and "image".
-    pictures = {}
-    masks = {}
+    pictures: dict[tuple[str, ...], PurePath] = {}
+    masks: dict[tuple[str, ...], PurePath] = {}
     for image in images:
         label, *inner = image.with_suffix("").parts
         words = _words(" ".join(inner))

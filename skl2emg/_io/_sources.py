@@ -1,45 +1,28 @@
 """References to images. A source is small, pickles, and notices when its image changes."""
 
-import hashlib
-import os
-from collections.abc import Hashable, Iterator, Mapping, Set
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from collections.abc import Hashable
+from functools import cached_property
 
-import imagecodecs
 import numpy as np
-from PIL import Image
 
-from skl2emg._compute import Array
-from skl2emg._io._files import from_pillow, read_file
-from skl2emg._io._pixels import Header, Pixels, Region, as_pixels, strips
+from skl2emg._compute import BoolArray
+from skl2emg._io._pixels import (
+    FILL_REACH,
+    Header,
+    Pixels,
+    Region,
+    blocks,
+    both,
+    bounded,
+    filled,
+    whole,
+    widened,
+    windows,
+)
+from skl2emg._io._samples import Layout, Raster, as_mask, as_picture, picture_header
 
-# What is remembered of unchanged files, so that a search does not read them again and again.
-_REMEMBERED_FILES = 2**17
-_MAX_COLOR_BANDS = 4
-
-
-@dataclass(frozen=True, eq=False)
-class MaskedImage:
-    """An image with a mask, either of which may be a file.
-
-    Parameters
-    ----------
-    image : array, path or PIL image
-        The image.
-    mask : array, path or PIL image
-        Of the same height and width. Pixels where it is zero hold no data. This is OpenCV's
-        convention, and the opposite of a NumPy masked array's.
-
-    Examples
-    --------
-    >>> from skl2emg import MaskedImage
-    >>> sample = MaskedImage("image/fabric/1.jpg", mask="mask/fabric/1.jpg")
-    """
-
-    image: Any
-    mask: Any
+# A large image is searched for data in squares of this side.
+_SEARCH_SIDE = 2048
 
 
 class Source:
@@ -47,219 +30,207 @@ class Source:
 
     name: str
     header: Header
-    identity: Hashable
-    reads_regions = False
+    layout: Layout
+    """How the image's samples are stored."""
+    reads_regions: bool
+    """Whether a region costs about its own size, and not the whole image's."""
     path: str | None = None
-    lossy = False
+    """The image's file, as it was given."""
 
-    def pixels(self) -> Array:
-        """Return the (height, width, bands) values, perhaps as a masked array."""
+    @property
+    def identity(self) -> Hashable:
+        """A cheap value that is equal for the same unchanged image, read in the same way."""
         raise NotImplementedError
 
     def key(self) -> str:
         """Return a digest of the content."""
         raise NotImplementedError
 
-    def _load(self) -> Pixels:
-        return as_pixels(self.pixels())
+    def for_bands(self, n_bands: int | None) -> "Source":
+        """Return the source with its alpha as a band, if that makes the bands that are needed."""
+        raise NotImplementedError
+
+    def unfilled(self, region: Region | None) -> Pixels:
+        """Return a bounded region, with anything at all where it holds no data."""
+        raise NotImplementedError
+
+    def _valid(self, region: Region) -> BoolArray | None:
+        return self.unfilled(region).valid if self.header.may_lack_data else None
 
     def read(self, region: Region | None = None) -> Pixels:
-        """Decode the image, or a region of it."""
-        values, valid = self._load()
+        """Decode the image or a region of it, filled where it holds no data."""
         if region is None:
-            return Pixels(values, valid)
-        return Pixels(values[region], None if valid is None else valid[region])
+            pixels = self.unfilled(None)
+            return pixels if pixels.valid is None else filled(pixels)
+        shape = self.header.shape
+        if self.reads_regions:
+            pixels = self.unfilled(bounded(region, shape))
+            if pixels.valid is None or pixels.valid.all():
+                return Pixels(pixels.values)
+        # The nearest valid pixel may lie outside the region.
+        around, inner = widened(region, FILL_REACH, shape)
+        return filled(self.unfilled(around)).within(inner)
 
-    def cropped(self) -> "Source":
-        """Return the source cut to the bounding box of its valid pixels."""
-        return self
+    def _search_regions(self) -> list[Region]:
+        """Return regions that cover the image, and are as small as its format allows."""
+        shape = self.header.shape
+        block_shape = (_SEARCH_SIDE, _SEARCH_SIDE) if self.reads_regions else shape
+        return [bounded(block, shape) for block in blocks(whole(shape), block_shape)]
 
-    def for_bands(self, n_bands: int | None) -> "Source":
-        """Return the source as a model that was fitted on this many bands should see it."""
-        return self
+    def excerpts(self) -> list[Pixels]:
+        """Return enough of the image to judge its values by: all of it, unless it is large."""
+        regions = windows(self.header.shape)
+        if len(regions) == 1 or not self.reads_regions:
+            return [self.read()]
+        parts = [self.unfilled(region) for region in regions]
+        if all(part.valid is not None and not part.valid.any() for part in parts):
+            # The data is a small island, which the windows have missed.
+            for region in self._search_regions():
+                parts = [self.unfilled(region)]
+                if parts[0].valid is None or parts[0].valid.any():
+                    break
+        return [filled(part) for part in parts]
 
-    def _changed(self) -> RuntimeError:
-        return RuntimeError(
-            f"{self.name} has changed since it was transformed. Steps read images lazily: pass a "
-            "copy of a buffer that is reused, or transform the image again."
+    @cached_property
+    def verdicts(self) -> dict[Hashable, float]:
+        """What units have found out about the whole image, for when it is read by regions."""
+        return {}
+
+    @cached_property
+    def bounding_box(self) -> Region:
+        """The least region that has all the valid pixels; the whole image if there are none."""
+        shape = self.header.shape
+        if not self.header.may_lack_data:
+            return whole(shape)
+        in_row = np.zeros(shape[0], bool)
+        in_column = np.zeros(shape[1], bool)
+        for rows, columns in self._search_regions():
+            valid = self._valid((rows, columns))
+            in_row[rows] |= True if valid is None else valid.any(axis=1)
+            in_column[columns] |= True if valid is None else valid.any(axis=0)
+        if not in_row.any():
+            return whole(shape)
+        places = map(np.flatnonzero, (in_row, in_column))
+        return tuple(slice(int(found[0]), int(found[-1]) + 1) for found in places)
+
+    def cropped(self, region: Region | None = None) -> "Source":
+        """Return the source of a region: by default `bounding_box`, which may take a decoding."""
+        shape = self.header.shape
+        box = self.bounding_box if region is None else bounded(region, shape)
+        return self if box == whole(shape) else CroppedSource(self, box)
+
+    def is_grey(self) -> bool:
+        """Tell whether the image has one band, or three that are equal in its `excerpts`."""
+        if self.header.n_bands != 3:
+            return self.header.n_bands == 1
+        return all(
+            np.array_equal(values[..., 0], values[..., band])
+            for values, _ in self.excerpts()
+            for band in (1, 2)
         )
 
 
-class ArraySource(Source):
-    """An image in memory, which is never copied or written to."""
+class RasterSource(Source):
+    """Stored samples, seen as a picture. ``layout`` is the raster's, with its alpha settled."""
 
-    def __init__(self, array: Any, name: str, bgr: bool = False) -> None:
-        array = array if np.ma.isMaskedArray(array) else np.asarray(array)
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"{name} must be a path, a PIL image or an array of real numbers.")
-        if array.ndim not in (2, 3) or not array.size:
+    def __init__(self, raster: Raster, layout: Layout, name: str, path: str | None = None) -> None:
+        self.name = name
+        self.path = path
+        self.layout = layout
+        self.header = picture_header(layout)
+        self.reads_regions = raster.reads_regions
+        self._raster = raster
+
+    @property
+    def identity(self) -> Hashable:
+        return self._raster.identity, self.header
+
+    def key(self) -> str:
+        return f"{self._raster.key()} {self.header.n_bands}"
+
+    def for_bands(self, n_bands: int | None) -> Source:
+        layout = self.layout
+        is_measured = layout.palette is None and layout.colours != "cmyk"
+        if layout.alpha is None or n_bands != layout.n_samples or not is_measured:
+            return self
+        return RasterSource(self._raster, layout._replace(alpha=None), self.name, self.path)
+
+    def unfilled(self, region: Region | None) -> Pixels:
+        return as_picture(self._raster.read(region), self.layout)
+
+
+class _Part(Source):
+    """Some of the pixels of another source."""
+
+    def __init__(self, image: Source, header: Header, reads_regions: bool) -> None:
+        self.name = image.name
+        self.path = image.path
+        self.layout = image.layout
+        self.header = header
+        self.reads_regions = reads_regions
+        self._image = image
+
+
+class MaskedSource(_Part):
+    """A source without the pixels at which a mask is zero."""
+
+    def __init__(self, image: Source, mask: Raster) -> None:
+        if mask.layout.shape != image.header.shape:
             raise ValueError(
-                f"{name} has shape {array.shape}, not (height, width) or (height, width, bands). "
-                "If the input is one image, wrap it in a list."
+                f"{image.name} is {image.header.shape} pixels, but its mask is {mask.layout.shape}."
             )
-        self.name, self._bgr = name, bgr
-        self._array = array if array.ndim == 3 else array[..., None]
-        height, width, n_bands = self._array.shape
-        self.header = Header(
-            (height, width),
-            n_bands,
-            array.dtype.newbyteorder("="),
-            array.dtype.kind == "f" or np.ma.is_masked(array),
-        )
-        self._fingerprint = self._checksum()
-        self.identity = array.ctypes.data, array.strides, self.header, bgr, *self._fingerprint
+        # A lossy mask is cut at half of its brightest pixel, wherever that lies.
+        self._mask_has_regions = mask.reads_regions and not mask.layout.lossy
+        header = image.header._replace(may_lack_data=True)
+        super().__init__(image, header, image.reads_regions and self._mask_has_regions)
+        self._mask = mask
 
-    def _buffers(self) -> Iterator[Array]:
-        for rows in strips(self._array.shape):
-            part = self._array[rows]
-            yield np.ascontiguousarray(np.ma.getdata(part), part.dtype.newbyteorder("="))
-            if np.ma.is_masked(part):
-                yield np.ascontiguousarray(part.mask)
-
-    def _checksum(self) -> list[int]:
-        # This is several times as fast as zlib's, which would cost as much as a PCA.
-        return [imagecodecs.deflate_crc32(buffer) for buffer in self._buffers()]
-
-    def pixels(self) -> Array:
-        if self._checksum() != self._fingerprint:
-            raise self._changed()
-        order = {3: slice(None, None, -1), 4: [2, 1, 0, 3]}.get(self.header.n_bands)
-        return self._array[..., order] if self._bgr and order else self._array
+    @property
+    def identity(self) -> Hashable:
+        return self._image.identity, self._mask.identity
 
     def key(self) -> str:
-        digest = hashlib.sha256(repr((self.header, self.pixels().dtype.name, self._bgr)).encode())
-        for buffer in self._buffers():
-            digest.update(buffer)
-        return digest.hexdigest()
+        return f"{self._image.key()} {self._mask.key()}"
+
+    def for_bands(self, n_bands: int | None) -> Source:
+        image = self._image.for_bands(n_bands)
+        return self if image is self._image else MaskedSource(image, self._mask)
+
+    def _kept(self, region: Region | None) -> BoolArray:
+        if self._mask_has_regions:
+            return as_mask(self._mask.read(region), self._mask.layout)
+        return as_mask(self._mask.read(None), self._mask.layout)[region or ...]
+
+    def _valid(self, region: Region) -> BoolArray | None:
+        return both(self._kept(region), self._image._valid(region))
+
+    def unfilled(self, region: Region | None) -> Pixels:
+        values, valid = self._image.unfilled(region)
+        return Pixels(values, both(self._kept(region), valid))
 
 
-def _stamp(path: str) -> tuple[int, int, int]:
-    """Return the size and the two times. The last also shows a copy that kept its date."""
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+class CroppedSource(_Part):
+    """A bounded region of a source."""
 
+    def __init__(self, image: Source, box: Region) -> None:
+        shape = tuple(part.stop - part.start for part in box)
+        super().__init__(image, image.header._replace(shape=shape), image.reads_regions)
+        self._box = box
 
-@lru_cache(_REMEMBERED_FILES)
-def _remembered(path: str, stamp: tuple[int, int, int], limit: int | None) -> dict[str, Any]:
-    """Return the place for facts about one state of a file, under one limit on pixels."""
-    return {}
-
-
-class FileSource(Source):
-    """An image file, which whoever evaluates it reads."""
-
-    def __init__(self, path: Any, name: str) -> None:
-        self.name, self._path = f"{name} ({os.fsdecode(path)})", os.path.abspath(os.fsdecode(path))
-        if not os.path.isfile(self._path):
-            raise FileNotFoundError(f"{self.name} does not exist, or is not a file.")
-        self.path = os.fsdecode(path)
-        self.lossy = self._path.lower().endswith((".jpg", ".jpeg", ".webp"))
-        self._fingerprint = _stamp(self._path)[:2]
-        if "header" not in (facts := self._facts()):
-            facts["header"] = read_file(self._path, self.name, decode=False)[0]
-        height, width, n_bands, eight_bit = facts["header"]
-        dtype = np.dtype(np.uint8) if eight_bit else self.pixels().dtype
-        self.header = Header((height, width), n_bands, dtype, True)
-        self.identity = self._path, self._fingerprint
-
-    def _facts(self) -> dict[str, Any]:
-        stamp = _stamp(self._path)
-        if stamp[:2] != self._fingerprint:
-            raise self._changed()
-        return _remembered(self._path, stamp, Image.MAX_IMAGE_PIXELS)
-
-    def pixels(self) -> Array:
-        self._facts()
-        pixels = read_file(self._path, self.name, decode=True)[1]
-        self._facts()
-        return pixels
+    @property
+    def identity(self) -> Hashable:
+        return self._image.identity, repr(self._box)
 
     def key(self) -> str:
-        if "key" not in (facts := self._facts()):
-            with open(self._path, "rb") as file:
-                facts["key"] = hashlib.file_digest(file, "sha256").hexdigest()
-        return facts["key"]
+        return f"{self._image.key()} {self._box}"
 
+    def for_bands(self, n_bands: int | None) -> Source:
+        image = self._image.for_bands(n_bands)
+        return self if image is self._image else CroppedSource(image, self._box)
 
-class _MaskedSource(Source):
-    def __init__(self, image: Source, mask: Source) -> None:
-        self.name, self.header, self._image, self._mask = (
-            image.name,
-            image.header._replace(may_lack_data=True),
-            image,
-            mask,
+    def unfilled(self, region: Region | None) -> Pixels:
+        shifted = tuple(
+            slice(box.start + part.start, box.start + part.stop)
+            for box, part in zip(self._box, region or whole(self.header.shape))
         )
-        self.identity = image.identity, mask.identity
-        if mask.header.shape != image.header.shape:
-            raise ValueError(
-                f"{image.name} is {image.header.shape} pixels, but its mask is {mask.header.shape}."
-            )
-
-    def _load(self) -> Pixels:
-        mask = np.ma.getdata(self._mask.pixels())[..., :3].max(axis=2)
-        # JPEG leaves faint ripples around a mask's edges, which are not part of it.
-        keep = mask > mask.max() / 2 if self._mask.lossy else mask != 0
-        return as_pixels(self._image.pixels(), keep)
-
-    def key(self) -> str:
-        return f"{self._image.key()} {self._mask.key()} {self._mask.lossy}"
-
-
-def listed(X: Any, what: str = "image") -> list[Any]:
-    """Return the entries of any container with one entry for each image."""
-    single = isinstance(X, str | bytes | os.PathLike | Image.Image | MaskedImage)
-    if hasattr(X, "iloc"):
-        X = X.to_numpy()
-    if isinstance(X, np.ndarray):
-        if X.dtype.kind not in "OSUT":
-            colour = what == "image" and X.ndim == 3 and X.shape[2] <= _MAX_COLOR_BANDS
-            single = X.ndim < 3 or colour
-        elif X.ndim == 2 and X.shape[1] == 1:
-            X = X[:, 0]
-        elif X.ndim != 1:
-            raise ValueError(f"Expected one column of images, but the input has shape {X.shape}.")
-    if single or not hasattr(X, "__iter__") or isinstance(X, Mapping | Set):
-        shape = f" of shape {X.shape}" if hasattr(X, "shape") else ""
-        raise ValueError(
-            f"Expected a list with one {what} per entry, but got a single {type(X).__name__}"
-            f"{shape}. Wrap one image in a list; for a folder, see datasets.load_image_folder."
-        )
-    if not (entries := list(X)):
-        raise ValueError(f"Expected at least one {what}, but the input is empty.")
-    return entries
-
-
-def _as_source(image: Any, name: str, bgr: bool, axis: int | None = None) -> Source:
-    if isinstance(image, Source):
-        return image
-    if isinstance(image, MaskedImage):
-        mask = _as_source(image.mask, f"The mask of {name.lower()}", False)
-        return _MaskedSource(_as_source(image.image, name, bgr, axis), mask)
-    if isinstance(image, str | bytes | os.PathLike):
-        return FileSource(image, name)
-    if isinstance(image, Image.Image):
-        return ArraySource(from_pillow(image), name)
-    if axis is not None and np.ndim(image) == 3:
-        image = np.moveaxis(np.asanyarray(image), axis, 2)
-    return ArraySource(image, name, bgr)
-
-
-def as_sources(X: Any, channel_order: str = "rgb", channel_axis: int | None = None) -> list[Source]:
-    """Return a source for each image, named by its number."""
-    bgr = channel_order == "bgr"
-    return [_as_source(x, f"Image {k}", bgr, channel_axis) for k, x in enumerate(listed(X))]
-
-
-def array_source(array: Any, name: str) -> Source:
-    """Return a source for a feature map or descriptors."""
-    return ArraySource(array, name)
-
-
-def read_label_map(label_map: Any, name: str) -> Pixels:
-    """Return the stored values of a label map."""
-    return _as_source(label_map, name, False).read()
-
-
-def read_mask(mask: Any, name: str) -> Array:
-    """Return where a mask is set."""
-    return read_label_map(mask, name).values.any(axis=2)
+        return self._image.unfilled(shifted)

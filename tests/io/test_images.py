@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 
 import skl2emg as s
-from skl2emg._io._sources import as_sources
+from skl2emg._io import as_sources
 
 
 def pixels(image):
@@ -154,13 +154,12 @@ def test_tiffs_as_microscopes_and_scanners_save_them(rng, tmp_path, photograph):
 def test_files_look_as_they_do_in_a_viewer(colour, tmp_path, mode, suffix):
     image = Image.fromarray(colour).convert(mode)
     if "A" in mode:
-        image.putalpha(Image.fromarray(np.uint8(np.indices(colour.shape[:2])[0] * 4)))
+        opacity = np.clip(np.indices(colour.shape[:2])[0] * 20 - 100, 0, 255)
+        image.putalpha(Image.fromarray(np.uint8(opacity)))
     image.save(path := tmp_path / f"x.{suffix}")
-    shown = Image.alpha_composite(
-        Image.new("RGBA", image.size, "white"), Image.open(path).convert("RGBA")
-    )
+    shown = np.asarray(Image.open(path).convert("RGBA"))
     found = np.asarray(s.RawFeatureBank("rgb").fit_transform([path])[0])
-    assert_allclose(255 * found, np.asarray(shown)[..., :3], atol=1.01)
+    assert_allclose(255 * found, np.where(shown[..., 3:], shown[..., :3], np.nan), atol=0.01)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -189,7 +188,7 @@ def test_grey_and_colour_mix(colour, photograph):
 
 @pytest.mark.parametrize("n_bands", [1, 5, 13, 200])
 def test_any_number_of_bands_works_or_names_a_setting(rng, n_bands):
-    images = list(rng.random((2, 20, 24, n_bands)))
+    images = list(rng.random((2, 24, 20, n_bands)))
     assert pipelines.fisher().fit_transform(images).shape == (2, 480)
     pipeline = pipelines.fisher().set_params(rawfeaturebank__features="bands")
     if n_bands == 200:

@@ -1,0 +1,148 @@
+"""Values that are no part of the scene: hot and dead pixels, and fills that nothing declares."""
+
+import re
+
+import cv2
+import numpy as np
+
+from skl2emg._compute import Array, BoolArray, FloatArray
+from skl2emg._io._pixels import Pixels, filled, in_any_band
+
+# Faulty pixels touch by chance, in twos and threes. Four may be a small object.
+_MAX_SPECK_PIXELS = 3
+# How far from a pixel the values lie that decide whether and how it is mended.
+SPECK_REACH = _MAX_SPECK_PIXELS + 1
+# Optics spill at least this share of a point's light on the pixels beside it: a blur of half a
+# pixel spills 0.14. A faulty pixel spills nothing.
+_MIN_SPILL = 0.1
+# The 5x5 pixels around one, and which of them lie beside it, touch it, or form the outer ring.
+_DOWN, _ACROSS = np.mgrid[-2:3, -2:3].reshape(2, -1)
+_BESIDE = np.abs(_DOWN) + np.abs(_ACROSS) == 1
+_TOUCHING = np.maximum(np.abs(_DOWN), np.abs(_ACROSS)) == 1
+_RING = np.maximum(np.abs(_DOWN), np.abs(_ACROSS)) == 2
+
+# In pure noise, neighbouring pixels correlate less than this.
+_MIN_CORRELATION = 0.2
+_CORRELATED_SIDE = 128
+
+# Customary fills are runs of nines, the limits of integer types, and huge floats.
+_LEAST_FILL = 99
+_HUGE = 1e20
+_LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1)
+# The gap between a fill and the data, in ranges of the data: for a customary value, and any other.
+_CUSTOMARY_GAP = 0.25
+_ODD_GAP = 8
+# Saturated glints are at the limit of their type too, but cover less in one piece.
+_MIN_FILL_SHARE = 0.01
+_MIN_FILL_PIXELS = 64
+
+
+def is_noise(pixels: Pixels) -> bool:
+    """Tell whether the middle of an image is flat or pure noise, apart from a few outliers."""
+    height, width = pixels.values.shape[:2]
+    top = max(0, height - _CORRELATED_SIDE) // 2
+    left = max(0, width - _CORRELATED_SIDE) // 2
+    middle = pixels.values[top : top + _CORRELATED_SIDE, left : left + _CORRELATED_SIDE]
+    middle = middle.astype(float)
+    grey = middle.clip(*np.quantile(middle, [0.02, 0.98])).mean(axis=2)
+    grey -= grey.mean()
+    down = np.sum(grey[1:] * grey[:-1])
+    across = np.sum(grey[:, 1:] * grey[:, :-1])
+    return bool(max(abs(down), abs(across)) <= _MIN_CORRELATION * np.sum(grey * grey))
+
+
+def _piece_sizes(mask: BoolArray) -> Array:
+    """Return, for each pixel of a mask in reading order, the size of its connected piece."""
+    _, labels = cv2.connectedComponents(np.ascontiguousarray(mask, np.uint8), connectivity=8)
+    pieces = labels[mask].astype(int)
+    return np.bincount(pieces)[pieces]
+
+
+def _median_of(values: FloatArray, usable: BoolArray) -> FloatArray:
+    """Return the median of the usable values in each row, or infinity if there are none."""
+    ordered = np.sort(np.where(usable, values, np.inf), axis=1)
+    middle = np.maximum(usable.sum(axis=1) - 1, 0) // 2
+    return ordered[np.arange(len(values)), middle]
+
+
+def _mend_band(band: Array, outside: BoolArray, valid: BoolArray | None, jump: float) -> None:
+    """Replace, in place, those of the ``outside`` pixels that are specks."""
+    rows, columns = np.nonzero(outside)
+    small = _piece_sizes(outside) <= _MAX_SPECK_PIXELS
+    rows = rows[small]
+    columns = columns[small]
+    # (n_candidates, 25) places around each, of which those beyond the border are not used.
+    down = rows[:, None] + _DOWN
+    across = columns[:, None] + _ACROSS
+    around = down.clip(0, band.shape[0] - 1), across.clip(0, band.shape[1] - 1)
+    usable = (around[0] == down) & (around[1] == across) & ~outside[around]
+    if valid is not None:
+        usable &= valid[around]
+    values = band[around].astype(float)
+
+    background = _median_of(values, usable & _RING)
+    replacement = _median_of(values, usable & _TOUCHING)
+    beside = usable & _BESIDE
+    with np.errstate(invalid="ignore", divide="ignore"):  # NaN where all around is unusable.
+        excess = band[rows, columns] - background
+        spill = (values * beside).sum(axis=1) / beside.sum(axis=1) - background
+        is_speck = (np.abs(excess) > jump) & (spill / excess < _MIN_SPILL)
+    band[rows[is_speck], columns[is_speck]] = replacement[is_speck]
+
+
+def without_specks(pixels: Pixels, floor: float, ceiling: float, jump: float) -> Pixels:
+    """Give hot and dead pixels the median of their neighbours.
+
+    They lie beyond the floor or the ceiling, differ from their background by more than ``jump``,
+    stand alone or nearly so, and leave their neighbours as they were.
+    """
+    values, valid = pixels
+    outside = (values < floor) | (values > ceiling)
+    if valid is not None:
+        outside &= valid[..., None]
+    if not outside.any():
+        return pixels
+    mended = values.copy()
+    for band in np.flatnonzero(outside.any(axis=(0, 1))):
+        _mend_band(mended[..., band], outside[..., band], valid, jump)
+    # The places without data may have been filled from a speck.
+    return filled(Pixels(mended, valid))
+
+
+def _is_customary(value: float) -> bool:
+    size = abs(value)
+    nines = re.fullmatch(r"9999+" if value > 0 else r"99+(\.9+)?", f"{size:.7g}")
+    return bool(nines) or size in _LIMITS or size >= _HUGE
+
+
+def _is_fill(pixels: Pixels, value: float) -> bool:
+    """Tell whether an image's lowest or highest value marks missing data."""
+    customary = _is_customary(value)
+    if value > 0 and not customary:
+        return False
+    is_value = pixels.values == value
+    if value > 0 and value < _HUGE and is_value.sum() < _MIN_FILL_PIXELS:
+        return False
+    others = pixels.values[~is_value]
+    if not others.size:
+        return customary and not 0 < value < _HUGE
+    low = float(others.min())
+    high = float(others.max())
+    gap = low - value if value < 0 else value - high
+    if gap <= (_CUSTOMARY_GAP if customary else _ODD_GAP) * (high - low):
+        return False
+    if customary and not 0 < value < _HUGE:
+        return True
+    # Such a value may also be a real one, as in a drawing of two levels, or a faulty pixel's.
+    mask = in_any_band(is_value)
+    least = max(_MIN_FILL_PIXELS, _MIN_FILL_SHARE * mask.size)
+    return high > low and gap > high - low and _piece_sizes(mask).max() >= least
+
+
+def find_fill(pixels: Pixels, low: float, high: float) -> float | None:
+    """Return the value that stands for missing data in an image with these extremes, if any."""
+    if low <= -_LEAST_FILL and _is_fill(pixels, low):
+        return low
+    if high >= _LEAST_FILL and _is_fill(pixels, high):
+        return high
+    return None
