@@ -134,7 +134,8 @@ def test_links_are_followed_but_each_file_is_listed_once(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"\r\n", *("é 1".encode(name) for name in ("cp1252", "utf-16")), b"1\0 \x001\0"]
+    "content",
+    [b"", b"\r\n", *("é 1".encode(name) for name in ("cp1252", "utf-16")), b"1\0 \x001\0"],
 )
 def test_a_list_that_cannot_be_read_is_named(tmp_path, content):
     (tmp_path / "cat_test.txt").write_text("é -1", "utf-8")
