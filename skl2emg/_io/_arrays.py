@@ -3,6 +3,7 @@
 import hashlib
 import mmap
 import os
+import zlib
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -11,13 +12,15 @@ import imagecodecs
 import numpy as np
 
 from skl2emg._compute import Array
-from skl2emg._io._pixels import Pixels, Region, all_finite, blocks, unmasked, whole
+from skl2emg._io._pixels import Pixels, Region, all_finite, blocks, strips, unmasked, whole
 from skl2emg._io._samples import Alpha, ChangedError, Evidence, Layout
 
 MAX_COLOR_BANDS = 4
 # Each block of an array in memory has its own checksum, so that a region costs about its size.
 _BLOCK_BYTES = 2**20
-_BLOCK_WIDTH = 2048
+# Whole rows are checksummed in place. Blocks that must be copied first are only this wide.
+_COPIED_BLOCK_WIDTH = 2048
+_MIN_LIBDEFLATE_BYTES = 2**12
 # Smaller memory maps are checksummed like any array. joblib makes such maps of ordinary arrays.
 _MIN_MAPPED_BYTES = 2**24
 
@@ -104,26 +107,22 @@ def _buffers(array: Array) -> Iterator[Any]:
 
 
 def _checksum(array: Array) -> int:
-    # This CRC is several times as fast as zlib's, which would cost as much as a PCA.
+    # libdeflate is several times as fast as zlib, but slower to call. Both give the same CRC.
+    crc32: Any = zlib.crc32 if array.nbytes < _MIN_LIBDEFLATE_BYTES else imagecodecs.deflate_crc32
     if type(array) is np.ndarray and array.flags.c_contiguous and array.dtype.isnative:
-        return imagecodecs.deflate_crc32(array)  # type: ignore[arg-type]
+        return crc32(array)
     checksum = 0
     for buffer in _buffers(array):
-        checksum = imagecodecs.deflate_crc32(buffer, checksum)
+        checksum = crc32(buffer, checksum)
     return checksum
 
 
-def _block_shape(layout: Layout) -> tuple[int, int]:
-    width = min(layout.shape[1], _BLOCK_WIDTH)
-    return max(1, _BLOCK_BYTES // (width * layout.n_samples * layout.dtype.itemsize)), width
-
-
 def _digest(array: Any, axis: int | None, layout: Layout) -> str:
-    """Return a digest of the content, for which only one block at a time is in memory."""
+    """Return a digest of the content, for which only one strip at a time is in memory."""
     palette = None if layout.palette is None else layout.palette.tobytes()
     digest = hashlib.sha256(repr((layout._replace(palette=None), palette)).encode())
-    for block in blocks(whole(layout.shape), _block_shape(layout)):
-        for buffer in _buffers(cut_region(array, axis, block)):
+    for rows in strips(layout.shape):
+        for buffer in _buffers(cut_region(array, axis, (rows, slice(None)))):
             digest.update(buffer)
     return digest.hexdigest()
 
@@ -138,23 +137,24 @@ class MemoryRaster:
         self._array = array
         self._name = name
         self._is_plain = type(array) is np.ndarray and array.dtype.isnative and not layout.masked
-        # The checksum of each block, by its first row and column.
-        if array.nbytes <= _BLOCK_BYTES:
-            self._checksums = {(0, 0): _checksum(array)}
-        else:
-            self._checksums = dict(self._block_checksums(whole(layout.shape)))
+        # A small array is one block.
+        self._block_shape = None
+        if array.nbytes > _BLOCK_BYTES:
+            width = array.shape[1] if array.flags.c_contiguous else _COPIED_BLOCK_WIDTH
+            self._block_shape = (max(1, _BLOCK_BYTES // array[0, :width].nbytes), width)
+        self._checksums = self._checksums_of(None)
 
-    def _block_checksums(self, region: Region) -> Iterator[tuple[tuple[int, int], int]]:
-        for rows, columns in blocks(region, _block_shape(self.layout)):
-            yield (rows.start, columns.start), _checksum(self._array[rows, columns])
+    def _checksums_of(self, region: Region | None) -> dict[tuple[int, int], int]:
+        """Return the checksum of each block that touches a region, by its first row and column."""
+        if self._block_shape is None:
+            return {(0, 0): _checksum(self._array)}
+        return {
+            (rows.start, columns.start): _checksum(self._array[rows, columns])
+            for rows, columns in blocks(region or whole(self.layout.shape), self._block_shape)
+        }
 
     def _check_unchanged(self, region: Region | None) -> None:
-        if self._array.nbytes <= _BLOCK_BYTES:
-            unchanged = _checksum(self._array) == self._checksums[0, 0]
-        else:
-            found = self._block_checksums(region or whole(self.layout.shape))
-            unchanged = all(self._checksums[corner] == checksum for corner, checksum in found)
-        if not unchanged:
+        if not self._checksums_of(region).items() <= self._checksums.items():
             raise ChangedError.of(self._name)
 
     @property
@@ -225,7 +225,12 @@ def array_raster(
     array: Any, name: str, channel_axis: int | None, bgr: bool = False
 ) -> MemoryRaster | SlicedRaster:
     """Return the raster of an array, or of anything that NumPy converts to one."""
-    sliced = type(array) is not np.ndarray and _is_sliced(array)
+    if type(array) is np.ndarray and array.dtype.kind in "biu":
+        # Small arrays of integers come by the thousand, and need none of the checks below.
+        axis = band_axis(array.shape, channel_axis, name)
+        layout = array_layout(array.shape, array.dtype, axis, bgr, False)
+        return MemoryRaster(_bands_last(array, axis), layout, name)
+    sliced = _is_sliced(array)
     if not sliced and not isinstance(array, np.ma.MaskedArray):
         try:
             array = np.asarray(array)
@@ -235,9 +240,11 @@ def array_raster(
     check_real(array.dtype, name)
     shape = tuple(array.shape)
     axis = band_axis(shape, channel_axis, name)
-    masked = sliced or np.ma.is_masked(array) or not all_finite(np.asarray(array))
-    if isinstance(array, np.memmap):
-        masked = array.dtype.kind == "f"
+    if sliced:
+        # Only a slice shows whether another library's array has a mask.
+        masked = array.dtype.kind == "f" or not isinstance(array, np.memmap)
+    else:
+        masked = np.ma.is_masked(array) or not all_finite(np.asarray(array))
     layout = array_layout(shape, array.dtype, axis, bgr, masked)
     if not sliced:
         return MemoryRaster(_bands_last(array, axis), layout, name)

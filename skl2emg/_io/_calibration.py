@@ -31,6 +31,7 @@ _RANGE_QUANTILES = (0.001, 0.999)
 # Up to 2% of the pixels may be faulty, and those lie this many ranges beyond the others.
 _BULK_QUANTILES = (0.02, 0.98)
 _SPECK_DISTANCE = 1.5
+_N_BULK_VALUES = 2**12
 # Rounding and resampling leave intensities this far below zero.
 _NEARLY_ZERO = -0.05
 
@@ -66,7 +67,8 @@ def _deep_sample(sources: Sequence[Source]) -> list[Source]:
 
 
 def _survey(pixels: Pixels, values: FloatArray) -> _Survey:
-    low, high = np.quantile(values, _BULK_QUANTILES)
+    # A part of the sample does for this. Its step is odd, so that it meets most bands.
+    low, high = np.quantile(values[:: len(values) // _N_BULK_VALUES | 1], _BULK_QUANTILES)
     margin = _SPECK_DISTANCE * (high - low)
     mended = without_specks(pixels, low - margin, high + margin, jump=margin) if margin else pixels
     sample = values if mended is pixels else probe(mended).astype(float)
@@ -140,9 +142,11 @@ def learn_units(sources: Sequence[Source], intensity_range: Sequence[float] | No
     white = full_scale(dtype)
     textured = 2 * sum(survey.is_noise for survey in surveys) <= len(surveys)
     values = np.concatenate([survey.values for survey in surveys])
-    mended = np.concatenate([survey.mended for survey in surveys]) if textured else values
-    if textured and _specks_set_the_range(values, mended, white):
-        values = mended
+    mended = values
+    if textured and any(survey.mended is not survey.values for survey in surveys):
+        mended = np.concatenate([survey.mended for survey in surveys])
+        if _specks_set_the_range(values, mended, white):
+            values = mended
     offset, scale = _offset_and_scale(values / white)
     pictures = (offset, scale) == (0, 1) and _reaches_white(values, white)
     takes_eight_bit = pictures or any(source.header.dtype == np.uint8 for source in sources)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import stat
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -181,9 +182,14 @@ def _describe(file: _File) -> _Description:
         return _Description(image.layout, reads_regions, image.companions)
 
 
-def _stamp(path: str) -> tuple[int, int, int]:
+def _stamp(path: str, name: str) -> tuple[int, int, int]:
     """Return the size and the two times. The last also shows a copy that kept its date."""
-    status = os.stat(path)
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        status = None
+    if status is None or not stat.S_ISREG(status.st_mode):
+        raise FileNotFoundError(f"{name} does not exist, or is not a file.")
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
@@ -212,20 +218,18 @@ class FileRaster:
     def __init__(self, origin: str | bytes, name: str, channel_axis: int | None, bgr: bool) -> None:
         if isinstance(origin, str):
             origin = os.path.abspath(origin)
-            if not os.path.isfile(origin):
-                raise FileNotFoundError(f"{name} does not exist, or is not a file.")
         self._name = name
         self._file = _File(origin, channel_axis, bgr, _beside(origin, METADATA_SUFFIX))
         self._paths = [path for path in (origin, self._file.sidecar) if isinstance(path, str)]
-        self._stamps = tuple(map(_stamp, self._paths))
+        self._stamps = tuple(_stamp(path, name) for path in self._paths)
         description = self._fact("description", lambda: _describe(self._file), self._stamps)
         self.layout = description.layout
         self.reads_regions = description.reads_regions
         for path in description.companions:
             if not os.path.isfile(path):
                 raise ValueError(f"{name} cannot be read: its companion file {path} is missing.")
-        self._paths += description.companions
-        self._stamps += tuple(map(_stamp, description.companions))
+            self._paths.append(path)
+            self._stamps += (_stamp(path, name),)
 
         self._mask = None
         mask_path = _beside(origin, MASK_SUFFIX)
@@ -238,7 +242,7 @@ class FileRaster:
 
     def _current_stamps(self) -> Hashable:
         """Return the files' stamps, and raise if their sizes or dates have changed."""
-        stamps = tuple(map(_stamp, self._paths))
+        stamps = tuple(_stamp(path, self._name) for path in self._paths)
         if any(now[:2] != then[:2] for now, then in zip(stamps, self._stamps)):
             raise ChangedError.of(self._name)
         return stamps

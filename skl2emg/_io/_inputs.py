@@ -131,29 +131,30 @@ def listed(X: Any, what: str = "image", channel_axis: int | None = None) -> list
 
 def _path_of(entry: Any) -> str | None:
     """Return the path that an entry is, if it is one."""
+    if isinstance(entry, str):
+        return str(entry)
     if isinstance(entry, bytes):
         # Every format has a null or a line break among its first bytes, and paths have none.
         is_path = entry and b"\0" not in entry and b"\n" not in entry
         return os.fsdecode(entry) if is_path else None
-    return os.fsdecode(entry) if isinstance(entry, str | os.PathLike) else None
+    return os.fsdecode(entry) if isinstance(entry, os.PathLike) else None
 
 
-def _with_path(name: str, entry: Any) -> str:
-    path = _path_of(entry)
+def _with_path(name: str, path: str | None) -> str:
     return name if path is None else f"{name} ({path})"
 
 
 def _raster(entry: Any, name: str, channel_axis: int | None, bgr: bool) -> Raster:
+    path = _path_of(entry)
+    if path is not None:
+        return FileRaster(path, name, channel_axis, bgr)
     if isinstance(entry, Image.Image):
         return pillow_raster(entry, name)
-    origin: str | bytes | None = _path_of(entry)
-    if origin is None and isinstance(entry, bytes | bytearray | memoryview):
-        origin = bytes(entry)
-    elif origin is None and _is_file(entry):
-        origin = _content(entry, name)
-    if origin is None:
-        return array_raster(entry, name, channel_axis, bgr)
-    return FileRaster(origin, name, channel_axis, bgr)
+    if isinstance(entry, bytes | bytearray | memoryview):
+        return FileRaster(bytes(entry), name, channel_axis, bgr)
+    if _is_file(entry):
+        return FileRaster(_content(entry, name), name, channel_axis, bgr)
+    return array_raster(entry, name, channel_axis, bgr)
 
 
 def _label_raster(entry: Any, name: str) -> Raster:
@@ -161,7 +162,9 @@ def _label_raster(entry: Any, name: str) -> Raster:
     shape: Sequence[int] = getattr(entry, "shape", ())
     # These have at most four bands, so their axis is plain to see.
     bands_first = len(shape) == 3 and shape[0] <= MAX_COLOR_BANDS < shape[2]
-    raster = _raster(entry, _with_path(name, entry), 0 if bands_first else None, bgr=False)
+    raster = _raster(
+        entry, _with_path(name, _path_of(entry)), 0 if bands_first else None, bgr=False
+    )
     alpha = raster.layout.alpha
     if alpha is not None and alpha.evidence is Evidence.PADDING and not judge_alpha(raster):
         raster.layout = raster.layout._replace(alpha=None)
@@ -180,8 +183,8 @@ def _as_source(entry: Any, name: str, channel_axis: int | None, bgr: bool) -> So
         return MaskedSource(image, _label_raster(entry.mask, f"The mask of {name.lower()}"))
     else:
         path = _path_of(entry)
-        name = _with_path(name, entry)
-        raster = _raster(entry, name, channel_axis, bgr)
+        name = _with_path(name, path)
+        raster = _raster(entry if path is None else path, name, channel_axis, bgr)
     layout = raster.layout
     if layout.alpha is not None and layout.alpha.evidence is not Evidence.FORMAT:
         # A file remembers the answer.
@@ -216,9 +219,10 @@ def read_label_map(label_map: Any, name: str) -> Pixels:
     """
     raster = _label_raster(label_map, name)
     if raster.layout.lossy:
+        name = _with_path(name, _path_of(label_map))
         raise ValueError(
-            f"{_with_path(name, label_map)} is compressed with loss, which makes up labels along "
-            "every edge. Save the original as PNG or TIFF, or pass an array."
+            f"{name} is compressed with loss, which makes up labels along every edge. "
+            "Save the original as PNG or TIFF, or pass an array."
         )
     return filled(as_labels(raster.read(None), raster.layout))
 

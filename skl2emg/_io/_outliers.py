@@ -23,7 +23,8 @@ _RING = np.maximum(np.abs(_DOWN), np.abs(_ACROSS)) == 2
 
 # In pure noise, neighbouring pixels correlate less than this.
 _MIN_CORRELATION = 0.2
-_CORRELATED_SIDE = 128
+_N_LINES = 16
+_OUTLIER_SHARE = 0.05
 
 # Customary fills are runs of nines, the limits of integer types, and huge floats.
 _LEAST_FILL = 99
@@ -37,18 +38,23 @@ _MIN_FILL_SHARE = 0.01
 _MIN_FILL_PIXELS = 64
 
 
-def is_noise(pixels: Pixels) -> bool:
-    """Tell whether the middle of an image is flat or pure noise, apart from a few outliers."""
-    height, width = pixels.values.shape[:2]
-    top = max(0, height - _CORRELATED_SIDE) // 2
-    left = max(0, width - _CORRELATED_SIDE) // 2
-    middle = pixels.values[top : top + _CORRELATED_SIDE, left : left + _CORRELATED_SIDE]
-    middle = middle.astype(float)
-    grey = middle.clip(*np.quantile(middle, [0.02, 0.98])).mean(axis=2)
+def _correlation(lines: Array) -> float:
+    """Return how much neighbours correlate along (n_lines, length, bands), outliers apart."""
+    grey = lines.mean(axis=2, dtype=float)
+    ordered = np.sort(grey, axis=None)
+    n_outliers = int(_OUTLIER_SHARE * len(ordered))
+    grey = grey.clip(ordered[n_outliers], ordered[-1 - n_outliers])
     grey -= grey.mean()
-    down = np.sum(grey[1:] * grey[:-1])
-    across = np.sum(grey[:, 1:] * grey[:, :-1])
-    return bool(max(abs(down), abs(across)) <= _MIN_CORRELATION * np.sum(grey * grey))
+    return abs(np.sum(grey[:, 1:] * grey[:, :-1])) / (np.sum(grey * grey) or 1)
+
+
+def is_noise(pixels: Pixels) -> bool:
+    """Tell whether an image is flat or pure noise, apart from a few outliers."""
+    height, width = pixels.values.shape[:2]
+    # Rows and columns from all over the image, for a subject need not lie in its middle.
+    rows = pixels.values[:: max(1, height // _N_LINES)]
+    columns = pixels.values[:, :: max(1, width // _N_LINES)].swapaxes(0, 1)
+    return max(_correlation(rows), _correlation(columns)) <= _MIN_CORRELATION
 
 
 def _piece_sizes(mask: BoolArray) -> Array:

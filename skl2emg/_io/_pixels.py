@@ -1,5 +1,6 @@
 """Decoded pixels, and how the places without data are filled."""
 
+import math
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -118,7 +119,7 @@ def all_finite(values: Array) -> bool:
     """Tell whether an array is free of NaN and infinity, without a copy of its size."""
     if values.dtype.kind != "f" or not values.size:
         return True
-    return bool(np.isfinite(values.min()) and np.isfinite(values.max()))
+    return math.isfinite(values.min()) and math.isfinite(values.max())
 
 
 def unmasked(array: Array) -> Pixels:

@@ -64,6 +64,12 @@ class Layout(NamedTuple):
     """Whether the decoder itself may leave pixels out, for a mask or for NaN."""
     lossy: bool = False
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the samples are the picture as they are."""
+        coded = self.colours != "bands" or self.stretch or self.palette is not None
+        return not (coded or self.alpha or self.no_data)
+
 
 class Raster(Protocol):
     """Stored samples, wherever they are kept. A raster pickles."""
@@ -192,6 +198,8 @@ def scaled(samples: Array, factor: Array | float) -> Array:
 
 def picture_header(layout: Layout) -> Header:
     """Return the header of what `as_picture` gives."""
+    if layout.is_plain:
+        return Header(layout.shape, layout.n_samples, layout.dtype, layout.masked)
     may_lack_data = layout.masked or layout.alpha is not None or bool(layout.no_data)
     if layout.palette is not None:
         return Header(layout.shape, 3, _UINT8, may_lack_data or not layout.palette[:, 3].all())
@@ -201,6 +209,8 @@ def picture_header(layout: Layout) -> Header:
 
 def as_picture(stored: Pixels, layout: Layout) -> Pixels:
     """Return what a viewer shows, except that transparent pixels hold no data."""
+    if layout.is_plain:
+        return stored
     values, valid = _without_alpha(stored, layout)
     if layout.palette is not None:
         return Pixels(layout.palette[:, :3].take(values[..., 0], axis=0), valid)

@@ -12,6 +12,7 @@ from skl2emg._io._pixels import Pixels, Region, both, filled, whole, widened
 from skl2emg._io._samples import full_scale, scaled
 from skl2emg._io._sources import Source
 
+_UINT8 = np.dtype(np.uint8)
 _N_PROBES = 2**14
 # Ordinary pictures have intensities in these bounds, and some above the least brightness.
 LOWEST = -0.5
@@ -49,7 +50,14 @@ def probe(pixels: Pixels) -> Array:
 
 def is_whole(values: FloatArray, tolerance: float = 1e-3) -> bool:
     """Tell whether all the values are whole numbers."""
-    return bool(np.abs(values - np.rint(values)).max() < tolerance)
+    # A few values mostly settle it.
+    samples = (values[:: max(1, len(values) // 16)], values)
+    return all(np.abs(some - np.rint(some)).max() < tolerance for some in samples)
+
+
+def _level(ordered: FloatArray, share: float) -> float:
+    """Return a quantile of sorted values."""
+    return float(ordered[round(share * (len(ordered) - 1))])
 
 
 def declared_white(source: Source) -> int:
@@ -111,7 +119,7 @@ class Units:
         """Return the value of a type that becomes 0, and the span that becomes 1."""
         if self.stated:
             return self.offset, self.scale
-        if dtype == np.uint8 and self.takes_eight_bit:
+        if dtype == _UINT8 and self.takes_eight_bit:
             return 0.0, 255.0
         if self.dtype and not self.pictures:
             white = full_scale(np.dtype(self.dtype))
@@ -143,7 +151,7 @@ class Units:
 
         Hot pixels are mended. An image in other units, or with an undeclared fill, is refused.
         """
-        if self.stated or (self.takes_eight_bit and source.header.dtype == np.uint8):
+        if self.stated or (self.takes_eight_bit and source.header.dtype == _UINT8):
             return source.read(region)
         if region is None or region == whole(source.header.shape):
             pixels, low, high = self._cleaned(source.read(), source)
@@ -179,7 +187,8 @@ class Units:
 
     def _gain(self, source: Source, parts: list[Pixels]) -> float:
         """Return the factor that brings an image to these units, or refuse it."""
-        values = np.concatenate([probe(part) for part in parts]).astype(float)
+        # The methods below take these values, which are sorted.
+        values = np.sort(np.concatenate([probe(part) for part in parts]).astype(float))
         if not values.any():  # Black is black in any units.
             return 1.0
         dtype = source.header.dtype
@@ -196,14 +205,14 @@ class Units:
     def _differs(self, values: FloatArray, dtype: np.dtype, parts: list[Pixels]) -> bool:
         """Tell whether an image's values are in other units than the training images'."""
         zero, span = self._line(dtype)
-        dark, typical = np.quantile(values, [0.1, 0.5])
+        typical = _level(values, 0.5)
         if abs(typical - zero) > _MAX_EXCESS * span:
             return True
         if not self.dtype:
             return False
         if typical > _MAX_GAIN * max(abs(zero), zero + self.peak * span):
             return True
-        if zero == 0 and dark < _MAX_UNDERSHOOT * span and not self.signed:
+        if zero == 0 and _level(values, 0.1) < _MAX_UNDERSHOOT * span and not self.signed:
             return True
         if self.pictures and self._is_no_picture(values, dtype, parts):
             return True
@@ -223,9 +232,9 @@ class Units:
             brightest = max(part.values.max() for part in parts)
             is_dark = dtype.itemsize == 2 and brightest < 2**_MAX_SENSOR_BITS
             return is_dark and not same_white and not is_whole(values / _BYTE_TO_WORD)
-        bright, brightest = np.quantile(values, [0.95, 0.99])
+        bright = _level(values, 0.95)
         if same_white:
-            in_counts = brightest > HIGHEST * self.peak and is_whole(values)
+            in_counts = _level(values, 0.99) > HIGHEST * self.peak and is_whole(values)
             return in_counts or bright > _MAX_EXCESS * self.peak
         # Nothing but black would be left of a picture below half an 8-bit level.
         if np.abs(values).max() < 0.5 / 255:
@@ -234,7 +243,7 @@ class Units:
 
     def _is_no_measurement(self, values: FloatArray, dtype: np.dtype) -> bool:
         """Tell whether values are an 8-bit picture's, which was stretched by an unknown factor."""
-        if dtype == np.uint8:
+        if dtype == _UINT8:
             # Unless the measurements themselves have about 8 bits.
             return not _BYTE_TO_WORD / _MAX_EXCESS < sum(self._line(dtype)) < 2 * _BYTE_TO_WORD
         # A few levels, such as black and saturated, may be such multiples by chance.
@@ -259,8 +268,9 @@ def _was_divided_by(values: FloatArray, white: float) -> bool:
 
 
 def _in_smaller_unit(values: FloatArray, top: float, signed: bool) -> bool:
-    """Tell whether values have a customary range that is far below the training range's top."""
-    low, high = np.quantile(values, [0.01, 0.99])
+    """Tell whether sorted values have a customary range, far below the training range's top."""
+    low = _level(values, 0.01)
+    high = _level(values, 0.99)
     if low == high:
         return False
     # An 8-bit picture uses much of its range, unlike a dark frame above a camera's offset.
