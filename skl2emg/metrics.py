@@ -10,7 +10,7 @@ from sklearn.metrics import precision_recall_curve
 from sklearn.utils import check_array
 
 from skl2emg._compute import Array, BoolArray, FloatArray, IntArray
-from skl2emg._io import read_label_map
+from skl2emg._io import read_mask
 
 __all__ = [
     "mean_average_precision",
@@ -276,11 +276,10 @@ def _annotated(images: list[tuple[Any, ArrayLike]]) -> Iterator[_Annotated]:
 def _read_mask(mask: Any, name: str, shape: tuple[int, ...]) -> BoolArray:
     if mask is None:
         return np.zeros(shape, bool)
-    pixels = read_label_map(mask, name)
-    inside = pixels.values.any(axis=2)
+    inside = read_mask(mask, name)
     if inside.shape != shape:
         raise ValueError(f"{name} has shape {inside.shape}, but its map has shape {shape}.")
-    return inside if pixels.valid is None else inside & pixels.valid
+    return inside
 
 
 def _sorted_good_scores(images: list[tuple[Any, ArrayLike]], size: int) -> Iterator[Array]:

@@ -270,7 +270,7 @@ class ScoreFusionClassifier(ClassifierMixin, Estimator):
 
         fitted = [clone(classifier).fit(X, targets) for classifier in classifiers]
         # All at once, so that an error or Ctrl-C leaves the old model.
-        vars(self).update(
+        self.__dict__.update(
             classes_=classes,
             weights_=weights,
             offsets_=offsets,

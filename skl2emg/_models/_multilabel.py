@@ -84,7 +84,7 @@ class MultiLabelClassifier(MetaEstimatorMixin, BaseEstimator):
             rows = self._columns(features[used], used)
             estimators.append(clone(self.estimator).fit(rows, signs[used]))
         # All at once, so that an error or Ctrl-C leaves the old model.
-        vars(self).update(
+        self.__dict__.update(
             estimators_=estimators, used_=labels.T != 0, absent_=int(np.asarray(y).min())
         )
         return self
