@@ -2,17 +2,25 @@
 
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._compute import Array
-from skl2emg._engine import ArrayStep, check_fits, one_of, single_threaded
-from skl2emg._matching._index import MEASURES, MixtureIndex, digest
+from skl2emg._compute import FloatArray
+from skl2emg._engine import NONE, POSITIVE, RUN_RULES, ArrayStep, between, one_of
+from skl2emg._matching._index import Comparison, MixtureIndex
+from skl2emg._matching._measures import MEASURES, TRANSPORT_MEASURES
+from skl2emg._matching._next_step import check_next_takes_distances
 from skl2emg._mixtures import Mixture, as_mixtures
 from skl2emg._transport import transport
 from skl2emg.geometry import GroundDistance
 
 DEFAULT_LAM = 0.02
+
+TRANSPORT_RULES = {
+    "ground": one_of("spd", "product", None),
+    "theta": between(0, 1) | NONE,
+    "lam": POSITIVE,
+}
+"""For the settings of every estimator that compares mixtures."""
 
 
 def _resolve_ground(
@@ -34,82 +42,67 @@ def _resolve_ground(
 
 
 def _check_carried(mixtures: list[Mixture], *allowed: GroundDistance | None) -> None:
-    for index, mixture in enumerate(mixtures):
+    for position, mixture in enumerate(mixtures):
         if mixture.metric not in allowed:
             raise ValueError(
-                f"Mixture {index} carries another learned metric than the training mixtures. Pass "
-                "them all through the same SREMDMetricLearner."
+                f"Mixture {position} carries another learned metric than the training mixtures. "
+                "Pass them all through the same SREMDMetricLearner."
             )
 
 
-def _copies(mixtures: list[Mixture]) -> list[Mixture]:
-    return [Mixture(m.weights, m.means, m.covariances) for m in mixtures]
+def plain_copies(mixtures: list[Mixture]) -> list[Mixture]:
+    """Return copies without a learned metric, which later changes to the input cannot reach."""
+    return [Mixture(mixture.weights, mixture.means, mixture.covariances) for mixture in mixtures]
+
+
+def as_queries(X: Any, index: MixtureIndex) -> list[Mixture]:
+    """Return valid mixtures that can be compared with the indexed ones."""
+    mixtures = as_mixtures(X, index.mixtures[0].means.shape[1])
+    _check_carried(mixtures, None, index.comparison.ground)
+    return mixtures
 
 
 class MixtureStep(ArrayStep):
-    """The base of steps that compare mixtures with those that they were fitted on."""
+    """The base of steps that compare mixtures with those that they were fitted on.
+
+    A fit builds a new index, and `_adopt` puts it in place as its last act. A query reads
+    ``_index`` once. So errors, Ctrl-C and other threads meet the old index or the new one.
+    """
+
+    _rules: ClassVar = {**TRANSPORT_RULES, **RUN_RULES}
 
     ground: str | None
     theta: float | None
     lam: float
     mixtures_: list[Mixture]
+    metric_: GroundDistance
+    cost_scale_: float
     _index: MixtureIndex
 
-    def _fit_index(self, mixtures: list[Mixture], measure: str = "sr-emd") -> None:
-        self._validate()
-        self.metric_ = _resolve_ground(mixtures, self.ground, self.theta)
-        self.mixtures_ = _copies(mixtures)
-        self._settings, self._n_features_out = (measure, float(self.lam)), len(mixtures)
-        self._build_index(None)
-        self.cost_scale_ = self._index.scale
+    def _new_index(self, mixtures: list[Mixture], measure: str = "sr-emd") -> MixtureIndex:
+        ground = _resolve_ground(mixtures, self.ground, self.theta)
+        comparison = Comparison(measure, ground, float(self.lam))
+        return MixtureIndex(plain_copies(mixtures), comparison, mapper=self._executor().apply)
 
-    def _build_index(self, scale: float | None) -> None:
-        (measure, lam), mapper = self._settings, self._executor().apply
-        with single_threaded:
-            self._index = MixtureIndex(self.mixtures_, measure, self.metric_, lam, scale, mapper)
+    def _adopt(self, index: MixtureIndex, **attributes: Any) -> Self:
+        """Set all the fitted attributes in one step that cannot be interrupted."""
+        fitted = {
+            "_index": index,
+            "_settings": (index.comparison.measure, index.comparison.lam),
+            "_n_features_out": len(index.mixtures),
+            "mixtures_": index.mixtures,
+            "metric_": index.comparison.ground,
+            "cost_scale_": index.scale,
+        }
+        self.__dict__.update(fitted | attributes)
+        return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_index"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "mixtures_" in state:
-            self._build_index(self.cost_scale_)
-
-    def _queries(self, X: Any) -> list[Mixture]:
+    def _distances(self, X: Any) -> FloatArray:
         check_is_fitted(self)
-        mixtures = as_mixtures(X, self.mixtures_[0].means.shape[1])
-        _check_carried(mixtures, None, self.metric_)
-        return mixtures
+        index = self._index
+        return index.distances(as_queries(X, index), self._executor())
 
-    def _distances(self, mixtures: list[Mixture]) -> Array:
-        """Return distances to the training mixtures; among themselves, exactly symmetric ones."""
-        shape, executor = (len(mixtures), len(self.mixtures_)), self._executor()
-        remedy = "Use SREMDNystroem or ImageRetriever, or transform fewer images at a time."
-        check_fits(16 * np.prod(shape, dtype=float), "A {:,} x {:,} matrix".format(*shape), remedy)
-        own = mixtures is self.mixtures_ or (
-            shape[0] == shape[1] and digest(mixtures) == digest(self.mixtures_)
-        )
-        digests = [
-            digest(side) for side in (mixtures, self.mixtures_) if executor.memory is not None
-        ]
-
-        def compute() -> Array:
-            index, out = self._index.accepting(mixtures), np.empty(shape)
-            total, tasks = index.tasks(None if own else index.prepare(mixtures, executor.apply))
-
-            def place(block: tuple[slice, slice, Array]) -> None:
-                rows, columns, values = block
-                out[rows, columns] = values
-                if own:
-                    out[columns, rows] = values.T
-
-            executor.each(tasks, total, place)
-            return out
-
-        return executor.cached(compute, [], digests, self._settings, self.metric_, self.cost_scale_)
-
-    def plan(self, first: Mixture, second: Mixture) -> Array:
+    def plan(self, first: Mixture, second: Mixture) -> FloatArray:
         """Return the SR-EMD flows between two mixtures, under the fitted metric and ``lam``.
 
         Parameters
@@ -122,14 +115,31 @@ class MixtureStep(ArrayStep):
         array of shape (first's components, second's components)
             The mass that moves between each pair of components.
         """
-        mixtures = self._queries([first, second])
-        if self._settings[0] != "sr-emd":
+        check_is_fitted(self)
+        index = self._index
+        mixtures = as_queries([first, second], index)
+        if index.comparison.measure != "sr-emd":
             raise ValueError('plan needs measure="sr-emd".')
-        both = self._index.accepting(mixtures).prepare(mixtures)
-        a, b = both.run(0, 1), both.run(1, 2)
-        costs = self.metric_.costs(a.components, b.components)
-        lam = self._settings[1] / self.cost_scale_
+        both = index.accepting(mixtures).prepare(mixtures)
+        a = both.run(slice(0, 1))
+        b = both.run(slice(1, 2))
+        costs = index.comparison.ground.costs(a.components, b.components)
+        lam = index.comparison.lam / index.scale
         return transport(a.weights, b.weights, costs, lam, flows=True)[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The index is private, and follows from the rest.
+        state = dict(super().__getstate__())
+        state.pop("_index", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "mixtures_" in state:
+            measure, lam = state["_settings"]
+            comparison = Comparison(measure, self.metric_, lam)
+            mapper = self._executor().apply
+            self._index = MixtureIndex(self.mixtures_, comparison, self.cost_scale_, mapper)
 
 
 class MixtureDistance(MixtureStep):
@@ -163,6 +173,16 @@ class MixtureDistance(MixtureStep):
     cost_scale_ : float
         The mean cost between two training components, or 1 if they are all the same.
 
+    See Also
+    --------
+    SREMDKernel : Similarities, for SVC and other kernel methods.
+    ImageRetriever : The nearest mixtures, with most pairs left unsolved.
+
+    References
+    ----------
+    Li, Wang and Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013.
+
     Examples
     --------
     >>> from skl2emg import Mixture, MixtureDistance
@@ -193,30 +213,86 @@ class MixtureDistance(MixtureStep):
         self.memory = memory
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Keep a list of `Mixture` or fitted ``GaussianMixture`` objects, and take their scale."""
+    def _checked_index(self, X: Any) -> MixtureIndex:
+        self._validate()
         mixtures = as_mixtures(X)
-        if mixtures[0].metric is not None and self.measure in MEASURES[2:]:
+        if mixtures[0].metric is not None and self.measure not in TRANSPORT_MEASURES:
             raise ValueError(
                 f'A learned metric needs measure="sr-emd" or "emd", not {self.measure!r}.'
             )
-        self._fit_index(mixtures, self.measure)
-        return self
+        return self._new_index(mixtures, self.measure)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Keep the training mixtures, and take their scale.
+
+        Parameters
+        ----------
+        X : list of Mixture or fitted GaussianMixture
+            One for each image.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted step.
+        """
+        return self._adopt(self._checked_index(X))
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add training mixtures. The metric and the scale stay as the first call left them."""
+        """Add training mixtures. The metric and the scale stay as the first call left them.
+
+        Other threads may call `transform` meanwhile, and see all of the new mixtures or none.
+
+        Parameters
+        ----------
+        X : list of Mixture or fitted GaussianMixture
+            Their columns come after those that are there.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted step.
+        """
         if not hasattr(self, "mixtures_"):
             return self.fit(X)
-        mixtures = _copies(self._queries(X))
-        self._index = self._index.accepting(mixtures)
-        self._index.extend(mixtures, self._executor().apply)
-        self.mixtures_, self._n_features_out = self._index.mixtures, len(self._index.mixtures)
-        return self
+        mixtures = plain_copies(as_queries(X, self._index))
+        return self._adopt(self._index.extended(mixtures, self._executor().apply))
 
-    def transform(self, X: Any) -> Array:
-        """Return the (n_mixtures, n_training) distances of a list of mixtures."""
-        return self._distances(self._queries(X))
+    def transform(self, X: Any) -> FloatArray:
+        """Measure the distances to the training mixtures.
 
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
-        """Fit, and return the distances among the training mixtures."""
-        return self.fit(X)._distances(self.mixtures_)
+        Parameters
+        ----------
+        X : list of Mixture or fitted GaussianMixture
+            One for each image.
+
+        Returns
+        -------
+        array of shape (n_mixtures, n_training)
+            The distances.
+        """
+        return self._distances(X)
+
+    def fit_transform(self, X: Any, y: Any = None) -> FloatArray:
+        """Fit, and measure the distances among the training mixtures, solving each pair once.
+
+        Parameters
+        ----------
+        X : list of Mixture or fitted GaussianMixture
+            One for each image.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        array of shape (n_training, n_training)
+            The distances.
+        """
+        check_next_takes_distances(self)
+        index = self._checked_index(X)
+        distances = index.distances(index.mixtures, self._executor())
+        self._adopt(index)
+        return distances

@@ -1,75 +1,232 @@
-"""Queries against several indexes of the same images, whose distances are added up."""
+"""Several indexes of the same images, whose distances are added up and scaled locally."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.base import clone
 
-from skl2emg._compute import Array
+from skl2emg._compute import FloatArray, IntArray
+from skl2emg._engine import Executor, single_threaded
+from skl2emg._matching._distance import MixtureDistance, as_queries, plain_copies
 from skl2emg._matching._index import MixtureIndex
-from skl2emg._matching._measures import Side
-from skl2emg._matching._search import nearest
-from skl2emg._numerics import Mapper
+from skl2emg._matching._search import Neighbours, search
+from skl2emg._matching._sets import MixtureSet
+from skl2emg._matching._whitening import Whitening, learn_whitening
+from skl2emg._mixtures import Mixture
 
 NEAR_SHARE = 10
 """An image's isolation is its mean distance to the nearest one in this many landmarks."""
 
-_QUERIES_PER_TASK = 32
-_MIXTURES_PER_SOLVE = 256
+_N_LANDMARKS = 256
 # Keeps an image with many duplicates from being far from everything else.
 _MIN_ISOLATION = 0.01
+# The scales are learned anew once the index has grown by this factor. They then always know nine
+# tenths of the images, and however small the batches, all the work is at most 11 times the last.
+_MAX_GROWTH = 1.1
+# Queries in a task share their passes over the index.
+_QUERIES_PER_TASK = 32
+# The costs to this many mixtures stay in the processor's cache.
+_MIXTURES_PER_SOLVE = 256
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class Queries:
-    """The same queries, prepared for each index."""
+class FusedIndex:
+    """Images that each have one mixture from each of several extractors. It never changes.
 
+    The distance of images p and q is ``sum(weights * distances) / sqrt(isolation_p isolation_q)``.
+    The first four fields are given, and `calibrated` learns the others.
+    """
+
+    steps: list[MixtureDistance]
+    """For each extractor, a step that is fitted on its mixtures."""
+    shares: FloatArray
+    """How much each extractor counts."""
+    local_scaling: bool
+    whitenings: list[Whitening | None]
+    """The maps from the extractors' mixtures to the indexed ones, where there are any."""
+    weights: FloatArray = field(default_factory=partial(np.ones, 1))
+    landmarks: IntArray = field(default_factory=partial(np.arange, 0))
+    isolation: FloatArray = field(default_factory=partial(np.empty, 0))
+    n_calibrated: int = 0
+    """The number of images that the scales were learned from."""
+
+    @property
+    def size(self) -> int:
+        """The number of images."""
+        return len(self.steps[0].mixtures_)
+
+    @property
+    def _indexes(self) -> list[MixtureIndex]:
+        return [step._index for step in self.steps]
+
+    def _with_indexes(self, indexes: Sequence[MixtureIndex]) -> "FusedIndex":
+        steps = [clone(step)._adopt(index) for step, index in zip(self.steps, indexes)]
+        return replace(self, steps=steps)
+
+    def calibrated(self, executor: Executor) -> "FusedIndex":
+        """Return the index with weights, landmarks and isolations from all of its images."""
+        weights = self.shares
+        if len(self.steps) > 1:
+            weights = self.shares / np.array([index.typical_distance() for index in self._indexes])
+        n_landmarks = _N_LANDMARKS if self.local_scaling and self.size > NEAR_SHARE else 0
+        landmarks = np.unique(np.linspace(0, self.size - 1, n_landmarks).astype(int))
+        index = replace(self, weights=weights, landmarks=landmarks, n_calibrated=self.size)
+        prepared = [part.prepared for part in self._indexes]
+        return replace(index, isolation=_Batch(index, self._indexes, prepared).isolation(executor))
+
+    def rebuilt(self, executor: Executor, added: Sequence[list[Mixture]] = ()) -> "FusedIndex":
+        """Return the index with everything learned anew, perhaps with more whitened mixtures."""
+        indexes = []
+        whitenings = []
+        for part, (index, whitening) in enumerate(zip(self._indexes, self.whitenings)):
+            mixtures = index.mixtures + (added[part] if added else [])
+            if whitening is not None:
+                with single_threaded:
+                    extracted = whitening.inverse()(mixtures)
+                    whitening = learn_whitening(extracted, whitening.reg_covar)
+                    mixtures = whitening(extracted)
+            indexes.append(MixtureIndex(mixtures, index.comparison, mapper=executor.apply))
+            whitenings.append(whitening)
+        return replace(self._with_indexes(indexes), whitenings=whitenings).calibrated(executor)
+
+    def extended(self, extracted: Sequence[Any], executor: Executor) -> "FusedIndex":
+        """Return the index with more images, given each extractor's mixtures of them."""
+        added = [plain_copies(mixtures) for mixtures in self._whitened(extracted)]
+        if self.size + len(added[0]) > _MAX_GROWTH * self.n_calibrated:
+            return self.rebuilt(executor, added)
+        indexes = [
+            index.extended(mixtures, executor.apply)
+            for index, mixtures in zip(self._indexes, added)
+        ]
+        new = slice(self.size, indexes[0].prepared.size)
+        batch = _Batch(self, indexes, [index.prepared.run(new) for index in indexes])
+        isolation = np.concatenate([self.isolation, batch.isolation(executor)])
+        return replace(self._with_indexes(indexes), isolation=isolation)
+
+    def _whitened(self, extracted: Sequence[Any]) -> list[list[Mixture]]:
+        parts = []
+        for given, index, whitening in zip(extracted, self._indexes, self.whitenings):
+            mixtures = as_queries(given, index)
+            parts.append(mixtures if whitening is None else whitening(mixtures))
+        return parts
+
+    def queries(self, extracted: Sequence[Any], executor: Executor) -> "Queries":
+        """Prepare other images, given each extractor's mixtures of them."""
+        parts = self._whitened(extracted)
+        indexes = [index.accepting(mixtures) for index, mixtures in zip(self._indexes, parts)]
+        prepared = [index.prepare(part, executor.apply) for index, part in zip(indexes, parts)]
+        batch = _Batch(self, indexes, prepared)
+        return Queries(batch, parts, batch.isolation(executor), executor)
+
+    def own_queries(self, images: IntArray, executor: Executor) -> "Queries":
+        """Take some of the indexed images, in ascending order, as queries."""
+        parts = [index.mixtures for index in self._indexes]
+        prepared = [index.prepared for index in self._indexes]
+        if len(images) < self.size:
+            parts = [[mixtures[image] for image in images] for mixtures in parts]
+            prepared = [mixtures.take(images) for mixtures in prepared]
+        batch = _Batch(self, self._indexes, prepared)
+        return Queries(batch, parts, self.isolation[images], executor)
+
+    def to_plain(self) -> dict[str, Any]:
+        """Return the fields as values that name only public classes, for saving."""
+        whitenings = [None if one is None else tuple(one) for one in self.whitenings]
+        return vars(self) | {"whitenings": whitenings}
+
+    @classmethod
+    def from_plain(cls, fields: dict[str, Any]) -> "FusedIndex":
+        """Undo `to_plain`."""
+        whitenings = [None if one is None else Whitening(*one) for one in fields["whitenings"]]
+        return replace(cls(**fields), whitenings=whitenings)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """The same images, prepared for each of the indexes."""
+
+    fused: FusedIndex
     indexes: Sequence[MixtureIndex]
-    weights: Array
-    sides: Sequence[Side]
-    mapper: Mapper
+    """Those of `fused`, or copies that accept these images."""
+    prepared: Sequence[MixtureSet]
 
-    def _run(self, first: int, count: int) -> "Queries":
-        last = min(first + count, self.sides[0].size)
-        return replace(self, sides=[side.run(first, last) for side in self.sides])
+    @property
+    def size(self) -> int:
+        return self.prepared[0].size
 
-    def _in_runs(self, function: Callable[["Queries"], Any]) -> list[Any]:
-        firsts = range(0, self.sides[0].size, _QUERIES_PER_TASK)
-        return list(self.mapper(function, [self._run(k, _QUERIES_PER_TASK) for k in firsts]))
+    def run(self, first: int, count: int) -> "_Batch":
+        """Return a view of consecutive images."""
+        images = slice(first, first + count)
+        return replace(self, prepared=[mixtures.run(images) for mixtures in self.prepared])
 
-    def distances(self, chosen: Array) -> Array:
-        """Return the distances to some of the indexed images."""
-        out = np.zeros((self.sides[0].size, len(chosen)))
-        for weight, index, side in zip(self.weights, self.indexes, self.sides):
-            for first in range(0, len(chosen), _MIXTURES_PER_SOLVE):
-                some = slice(first, first + _MIXTURES_PER_SOLVE)
-                out[:, some] += weight * index.measure.block(side, index.side.take(chosen[some]))
-        return out
+    def in_runs(self, function: Callable[["_Batch"], _Result], executor: Executor) -> list[_Result]:
+        """Apply a function to runs of the images, on threads."""
+        firsts = range(0, self.size, _QUERIES_PER_TASK)
+        return executor.apply(function, [self.run(first, _QUERIES_PER_TASK) for first in firsts])
 
-    def isolation(self, landmarks: Array) -> Array:
-        """Return each query's mean distance to its nearest landmarks, or 1 if there are none."""
+    def distances(self, targets: IntArray) -> FloatArray:
+        """Return the weighted distances to some of the indexed images, before local scaling."""
+        total = np.zeros((self.size, len(targets)))
+        for weight, index, mixtures in zip(self.fused.weights, self.indexes, self.prepared):
+            for first in range(0, len(targets), _MIXTURES_PER_SOLVE):
+                columns = slice(first, first + _MIXTURES_PER_SOLVE)
+                block = index.measure.block(mixtures, index.prepared.take(targets[columns]))
+                total[:, columns] += weight * block
+        return total
+
+    def isolation(self, executor: Executor) -> FloatArray:
+        """Return each image's mean distance to its nearest landmarks, or 1 if there are none."""
+        landmarks = self.fused.landmarks
         if not len(landmarks):
-            return np.ones(self.sides[0].size)
-        distances = np.sort(np.concatenate(self._in_runs(lambda run: run.distances(landmarks))))
+            return np.ones(self.size)
+        parts = self.in_runs(lambda run: run.distances(landmarks), executor)
+        distances = np.sort(np.concatenate(parts))  # (n_images, n_landmarks)
         near = distances[:, 1 : 1 + len(landmarks) // NEAR_SHARE]  # The first may be itself.
         least = _MIN_ISOLATION * distances.mean(axis=1) + np.finfo(float).eps
         return np.maximum(near.mean(axis=1), least)
 
-    def nearest(self, k: int, factors: Array) -> tuple[Array, Array]:
-        """Return the k least distances, each times its image's factor, and whose they are."""
-        bounders = [index.lower_bounds() for index in self.indexes]
 
-        def exact(query: Queries, chosen: Array) -> Array:
-            return query.distances(chosen)[0] * factors[chosen]
+@dataclass(frozen=True)
+class Queries:
+    """Images that are ready to be compared with those of a `FusedIndex`."""
 
-        def search(run: Queries) -> list[tuple[Array, Array]]:
-            bounds = sum(
-                w * bound(side) for w, bound, side in zip(run.weights, bounders, run.sides)
-            )
-            rows = enumerate(bounds * factors)
-            return [nearest(row, partial(exact, run._run(q, 1)), k) for q, row in rows]
+    batch: _Batch
+    mixtures: Sequence[list[Mixture]]
+    isolation: FloatArray
+    executor: Executor
 
-        values, indices = zip(*(found for run in self._in_runs(search) for found in run))
-        return np.array(values), np.array(indices)
+    def distances(self) -> FloatArray:
+        """Return the (n_queries, n_indexed) distances."""
+        fused = self.batch.fused
+        total = np.zeros((self.batch.size, fused.size))
+        for weight, index, mixtures in zip(fused.weights, self.batch.indexes, self.mixtures):
+            total += weight * index.distances(mixtures, self.executor)
+        total /= np.sqrt(np.outer(self.isolation, fused.isolation))
+        return total
+
+    def nearest(self, count: int, candidates: IntArray) -> Neighbours:
+        """Return each query's nearest few among some indexed images, as positions among those."""
+        fused = self.batch.fused
+        factors = fused.isolation[candidates] ** -0.5
+        lower_bounds = [index.lower_bounds() for index in self.batch.indexes]
+
+        def exact(query: _Batch, chosen: IntArray) -> FloatArray:
+            return query.distances(candidates[chosen])[0] * factors[chosen]
+
+        def search_run(run: _Batch) -> list[Neighbours]:
+            bounds = np.zeros((run.size, fused.size))
+            for weight, lower_bound, mixtures in zip(fused.weights, lower_bounds, run.prepared):
+                bounds += weight * lower_bound(mixtures)
+            return [
+                search(row[candidates] * factors, partial(exact, run.run(query, 1)), count)
+                for query, row in enumerate(bounds)
+            ]
+
+        found = [one for run in self.batch.in_runs(search_run, self.executor) for one in run]
+        # A query's own isolation changes no ranking, so it comes last.
+        distances = np.array([one.distances for one in found]) / np.sqrt(self.isolation)[:, None]
+        return Neighbours(distances, np.array([one.indices for one in found]))

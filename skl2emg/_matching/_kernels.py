@@ -1,60 +1,88 @@
 """Kernels from distances."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.linalg import eigh, lapack
+from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skl2emg._compute import Array
-from skl2emg._engine import ArrayStep, check_fits, single_threaded
+from skl2emg._compute import FloatArray, IntArray
+from skl2emg._engine import FLAG, ArrayStep
 from skl2emg._matching._distance import DEFAULT_LAM, MixtureStep
+from skl2emg._matching._exponential import (
+    GAMMA_RULE,
+    N_REFERENCES,
+    Profile,
+    Typicality,
+    choose_profile,
+    learn_typicality,
+    negative_axes,
+    repaired,
+)
+from skl2emg._matching._index import MixtureIndex
+from skl2emg._matching._next_step import check_next_takes_kernel
 from skl2emg._mixtures import as_mixtures
 
-DEFAULT_GAMMA = 2.0
-# Eigenvalues of a kernel with a unit diagonal that are smaller than this are rounding error.
-_ROUNDING = 1e-10
-# Dividing by the root of a smaller eigenvalue than this share of the largest amplifies noise.
-_MIN_LANDMARK_EIGENVALUE = 1e-6
-
-
-def _negative_axes(kernel: Array) -> Array:
-    """Return the eigenvectors of a symmetric kernel whose eigenvalues are negative."""
-    check_fits(4 * kernel.nbytes, "Repairing this kernel", "Set psd=False, or use SREMDNystroem.")
-    # A Cholesky factor, if there is one, proves at a tenth of the cost that there are none.
-    if not lapack.dpotrf(kernel + _ROUNDING * np.eye(len(kernel)), overwrite_a=True)[1]:
-        return np.empty((len(kernel), 0))
-    values, vectors = eigh(kernel, driver="evd")
-    return vectors[:, values < -_ROUNDING]
+# Their product, 3, outweighs the unit diagonal. The slope's square is negligible, and the level's
+# square still leaves four decimals in the float32 that libsvm keeps kernels in.
+_TYPICALITY_LEVEL = 50.0
+_TYPICALITY_SLOPE = 0.06
 
 
 class _Exponential:
-    """exp(-gamma D / scale), with its negative directions projected out of every row."""
+    """What the two kernels share, once they have distances."""
 
-    gamma: float
+    _rules: ClassVar = {"gamma": GAMMA_RULE, "psd": FLAG}
+    _defaults_of_older_releases: ClassVar = {"_height": 1.0, "_typicality": None}
+
     psd: bool
     scale_: float
-    negative_axes_: Array
+    negative_axes_: FloatArray
+    _rate: float
+    _height: float
+    _typicality: tuple[Any, ...] | None
+    _training_typicality: FloatArray
 
-    def _similarities(self, distances: Array) -> Array:
-        return np.exp(distances * -self._rate)
+    def _learn_profile(
+        self, profile: Profile, scale: float, n_training: int, distances: FloatArray | None
+    ) -> dict[str, Any]:
+        """Return the fitted attributes. Only the repair needs the training distances."""
+        rate = profile.gamma / scale
+        axes: FloatArray = np.empty((n_training, 0))
+        if self.psd and distances is not None:
+            kernel = np.exp(distances * -rate)
+            axes = negative_axes((kernel + kernel.T) / 2)
+        return {
+            "scale_": scale,
+            "negative_axes_": axes,
+            "_rate": rate,
+            "_height": profile.height,
+            "_typicality": None,
+        }
 
-    def _fit_kernel(self, scale: float, distances: Array | None) -> None:
-        self.scale_, self._rate = scale, self.gamma / scale
-        self.negative_axes_ = np.empty((self._n_features_out, 0))  # type: ignore[attr-defined]
-        if self.psd:
-            kernel = self._similarities(distances)
-            self.negative_axes_ = _negative_axes((kernel + kernel.T) / 2)
+    @staticmethod
+    def _learn_typicality(
+        to_references: FloatArray, references: IntArray, scale: float
+    ) -> dict[str, Any]:
+        """Return the further fitted attributes of a kernel for one class."""
+        typicality = learn_typicality(
+            to_references, references, scale, _TYPICALITY_LEVEL, _TYPICALITY_SLOPE
+        )
+        if typicality is None:
+            return {}
+        # A plain tuple, because a saved model names only public classes.
+        return {"_typicality": tuple(typicality), "_training_typicality": typicality(to_references)}
 
-    def _kernel(self, distances: Array) -> Array:
-        kernel = self._similarities(distances)
-        if self.negative_axes_.size:
-            kernel -= (kernel @ self.negative_axes_) @ self.negative_axes_.T
-        # The training kernel is now symmetric but for rounding.
-        if len(kernel) == kernel.shape[1] and np.abs(kernel - kernel.T).max() < _ROUNDING:
-            return (kernel + kernel.T) / 2
+    def _kernel(self, distances: FloatArray) -> FloatArray:
+        kernel = repaired(np.exp(distances * -self._rate), self.negative_axes_)
+        if self._height != 1:
+            kernel *= self._height
+        if self._typicality is not None:
+            typicality = Typicality(*self._typicality)
+            feature = typicality(distances[:, typicality.references])
+            kernel += np.outer(feature, self._training_typicality)
         return kernel
 
 
@@ -63,8 +91,11 @@ class ExponentialKernel(_Exponential, ArrayStep):
 
     Parameters
     ----------
-    gamma : float, default=2.0
-        How fast the kernel falls, relative to ``scale_``.
+    gamma : float or "auto", default="auto"
+        How fast the kernel falls, relative to ``scale_``. A number gives exactly the formula.
+        ``"auto"`` is 2, with two exceptions that :ref:`auto-gamma` explains. For classes of
+        unequal size the kernel is wider and higher, so that SVC predicts the rare ones. Without
+        labels it gains a term, so that ``OneClassSVM`` flags about ``nu`` of new good images.
     psd : bool, default=True
         Make the training kernel positive semidefinite, by projecting out the eigenvectors with
         negative eigenvalues. Test rows get the same projection.
@@ -76,6 +107,11 @@ class ExponentialKernel(_Exponential, ArrayStep):
     negative_axes_ : array of shape (n_training, n_negative)
         The eigenvectors that are projected out.
 
+    See Also
+    --------
+    MixtureDistance : Gives distances by several measures.
+    SREMDKernel : Both steps in one, for SR-EMD.
+
     Examples
     --------
     >>> from skl2emg import ExponentialKernel
@@ -84,33 +120,83 @@ class ExponentialKernel(_Exponential, ArrayStep):
            [0.37, 1.  ]])
     """
 
-    def __init__(self, gamma: float = DEFAULT_GAMMA, *, psd: bool = True) -> None:
+    # How scikit-learn's estimators say that they take distances.
+    metric: ClassVar = "precomputed"
+
+    def __init__(self, gamma: float | str = "auto", *, psd: bool = True) -> None:
         self.gamma = gamma
         self.psd = psd
 
-    def fit(self, X: Array, y: Any = None) -> Self:
-        """Learn the scale and the repair from the (n_training, n_training) distances."""
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Learn the scale and the repair.
+
+        Parameters
+        ----------
+        X : array of shape (n_training, n_training)
+            The distances among the training items.
+        y : array of shape (n_training,), optional
+            The targets, for ``gamma="auto"``.
+
+        Returns
+        -------
+        self
+            The fitted step.
+        """
         self._validate()
-        distances = validate_data(self, X, dtype=float, ensure_non_negative=True)
-        n = self._n_features_out = len(distances)
-        if distances.shape != (n, n):
-            raise ValueError(f"Training distances must be a square matrix; got {distances.shape}.")
-        mean = (distances.sum() - distances.trace()) / max(n * (n - 1), 1)
-        self._fit_kernel(mean or 1.0, distances)
+        check_next_takes_kernel(self)
+        distances = _as_training_distances(X, self)
+        n_training = len(distances)
+        n_pairs = max(n_training * (n_training - 1), 1)
+        scale = (distances.sum() - distances.trace()) / n_pairs or 1.0
+
+        profile = choose_profile(self.gamma, y)
+        fitted = self._learn_profile(profile, scale, n_training, distances)
+        if profile.one_class:
+            references = np.unique(np.linspace(0, n_training - 1, N_REFERENCES).astype(int))
+            fitted |= self._learn_typicality(distances[:, references], references, scale)
+        # Nothing is set before here, so that a failed fit leaves the old model.
+        validate_data(self, X, skip_check_array=True)
+        self.__dict__.update(fitted, _n_features_out=n_training)
         return self
 
-    def transform(self, X: Array) -> Array:
-        """Return the kernel for (n, n_training) distances."""
+    def transform(self, X: ArrayLike) -> FloatArray:
+        """Turn distances into similarities.
+
+        Parameters
+        ----------
+        X : array of shape (n_items, n_training)
+            The distances to the training items.
+
+        Returns
+        -------
+        array of shape (n_items, n_training)
+            The kernel.
+        """
         check_is_fitted(self)
-        return self._kernel(
-            validate_data(self, X, dtype=float, ensure_non_negative=True, reset=False)
-        )
+        distances = validate_data(self, X, dtype=float, ensure_non_negative=True, reset=False)
+        return self._kernel(distances)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = tags.input_tags.pairwise = True
-        tags.input_tags.positive_only, tags.input_tags.allow_nan = True, False
+        tags.input_tags.two_d_array = True
+        tags.input_tags.pairwise = True
+        tags.input_tags.positive_only = True
+        tags.input_tags.allow_nan = False
         return tags
+
+
+def _as_training_distances(X: ArrayLike, step: ExponentialKernel) -> FloatArray:
+    distances = check_array(
+        X, dtype=float, ensure_non_negative=True, estimator=step, input_name="X"
+    )
+    if distances.shape[0] != distances.shape[1]:
+        raise ValueError(f"Training distances must be a square matrix; got {distances.shape}.")
+    if len(distances) > 1 and (distances.argmax(axis=1) == np.arange(len(distances))).all():
+        raise ValueError(
+            "Every item is farthest from itself, so this is a kernel already. ExponentialKernel "
+            "takes distances, such as those of MixtureDistance."
+        )
+    return distances
 
 
 class SREMDKernel(_Exponential, MixtureStep):
@@ -121,8 +207,9 @@ class SREMDKernel(_Exponential, MixtureStep):
 
     Parameters
     ----------
-    gamma : float, default=2.0
-        How fast the kernel falls, relative to ``scale_``.
+    gamma : float or "auto", default="auto"
+        As in `ExponentialKernel`: a number gives exactly the formula, and ``"auto"`` suits the
+        kernel to the labels.
     ground, theta, lam
         As in `MixtureDistance`.
     psd : bool, default=True
@@ -138,6 +225,16 @@ class SREMDKernel(_Exponential, MixtureStep):
     mixtures_, metric_, cost_scale_, negative_axes_
         As in `MixtureDistance` and `ExponentialKernel`.
 
+    See Also
+    --------
+    MixtureDistance : Distances, for nearest neighbours.
+    SREMDNystroem : An approximation in linear time.
+
+    References
+    ----------
+    Li, Wang and Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013.
+
     Examples
     --------
     >>> from sklearn.svm import SVC
@@ -150,7 +247,7 @@ class SREMDKernel(_Exponential, MixtureStep):
 
     def __init__(
         self,
-        gamma: float = DEFAULT_GAMMA,
+        gamma: float | str = "auto",
         *,
         ground: str | None = None,
         theta: float | None = None,
@@ -169,107 +266,93 @@ class SREMDKernel(_Exponential, MixtureStep):
         self.memory = memory
         self.verbose = verbose
 
-    def _fit(self, X: Any, need_distances: bool) -> Array:
-        self._fit_index(as_mixtures(X))
-        distances = self._distances(self.mixtures_) if need_distances or self.psd else None
-        with single_threaded:
-            scale = self._index.typical_distance(distances)
-        self._fit_kernel(scale, distances)
-        return distances
+    def _fit(self, index: MixtureIndex, y: Any, distances: FloatArray | None) -> Self:
+        """Fit, with the distances among the training mixtures if they are at hand."""
+        scale = index.typical_distance(distances)
+        profile = choose_profile(self.gamma, y)
+        fitted = self._learn_profile(profile, scale, len(index.mixtures), distances)
+        if profile.one_class:
+            references = index.spread_out(N_REFERENCES)
+            if distances is None:
+                chosen = [index.mixtures[reference] for reference in references]
+                to_references = index.distances(chosen, self._executor()).T
+            else:
+                to_references = distances[:, references]
+            fitted |= self._learn_typicality(to_references, references, scale)
+        return self._adopt(index, **fitted)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Keep a list of mixtures, and learn the scale and the repair."""
-        self._fit(X, False)
-        return self
+    def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
+        """Keep the training mixtures, and learn the scale and the repair.
 
-    def transform(self, X: Any) -> Array:
-        """Return the (n_mixtures, n_training) kernel of a list of mixtures."""
-        return self._kernel(self._distances(self._queries(X)))
+        Parameters
+        ----------
+        X : list of Mixture or fitted GaussianMixture
+            One for each image.
+        y : array of shape (n_training,), optional
+            The targets, for ``gamma="auto"``.
 
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
-        """Fit, and return the training kernel, solving each pair once."""
-        return self._kernel(self._fit(X, True))
-
-    def __call__(self, X: Any, Y: Any = None) -> Array:
-        """Return the kernel between two lists of mixtures, with Y's scale and no repair."""
-        kernel = clone(self).set_params(psd=False)
-        return np.asarray(
-            kernel.fit_transform(X) if Y is None or Y is X else kernel.fit(Y).transform(X)
-        )
-
-
-class SREMDNystroem(MixtureStep):
-    """Features whose inner products approximate `SREMDKernel`, from distances to a few landmarks.
-
-    Time and memory are linear in the number of images, and a linear model can follow.
-
-    Parameters
-    ----------
-    n_components : int, default=500
-        The number of landmarks, drawn from the training mixtures, and of features.
-    gamma, ground, theta, lam
-        As in `SREMDKernel`.
-    random_state : int, RandomState or None, default=0
-        Seeds the choice of landmarks.
-    n_jobs, memory, verbose
-        See :ref:`running`.
-
-    Attributes
-    ----------
-    mixtures_ : list of Mixture
-        The landmarks.
-    normalization_ : array of shape (n_components, n_components)
-        The inverse square root of the positive part of the landmarks' kernel.
-
-    Examples
-    --------
-    >>> from skl2emg import Mixture, SREMDNystroem
-    >>> mixtures = [Mixture([1], [[mean]], [[1]]) for mean in range(50)]
-    >>> SREMDNystroem(8).fit_transform(mixtures).shape
-    (50, 8)
-    """
-
-    def __init__(
-        self,
-        n_components: int = 500,
-        *,
-        gamma: float = DEFAULT_GAMMA,
-        ground: str | None = None,
-        theta: float | None = None,
-        lam: float = DEFAULT_LAM,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        memory: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.gamma = gamma
-        self.ground = ground
-        self.theta = theta
-        self.lam = lam
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.memory = memory
-        self.verbose = verbose
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Draw the landmarks from a list of mixtures."""
+        Returns
+        -------
+        self
+            The fitted step.
+        """
         self._validate()
-        mixtures = as_mixtures(X)
-        chosen = check_random_state(self.random_state).permutation(len(mixtures))[
-            : self.n_components
-        ]
-        self._fit_index([mixtures[k] for k in np.sort(chosen)])
-        distances = self._distances(self.mixtures_)
-        self.scale_ = self._index.typical_distance(distances)
-        self._rate = self.gamma / self.scale_
-        values, vectors = np.linalg.eigh(np.exp(-self._rate * distances))
-        # An indefinite kernel's small positive eigenvalues are as much noise as its negative ones.
-        kept = values > max(_MIN_LANDMARK_EIGENVALUE * values[-1], -values[0])
-        self.normalization_ = (vectors[:, kept] / np.sqrt(values[kept])) @ vectors[:, kept].T
-        return self
+        index = self._new_index(as_mixtures(X))
+        distances = index.distances(index.mixtures, self._executor()) if self.psd else None
+        return self._fit(index, y, distances)
 
-    def transform(self, X: Any) -> Array:
-        """Return the (n_mixtures, n_components) features of a list of mixtures."""
-        distances = self._distances(self._queries(X))
-        return np.exp(-self._rate * distances) @ self.normalization_
+    def transform(self, X: Any) -> FloatArray:
+        """Measure the similarities to the training mixtures.
+
+        Parameters
+        ----------
+        X : list of Mixture or fitted GaussianMixture
+            One for each image.
+
+        Returns
+        -------
+        array of shape (n_mixtures, n_training)
+            The kernel.
+        """
+        return self._kernel(self._distances(X))
+
+    def fit_transform(self, X: Any, y: ArrayLike | None = None) -> FloatArray:
+        """Fit, and return the training kernel, solving each pair once.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`.
+
+        Returns
+        -------
+        array of shape (n_training, n_training)
+            The kernel, which is exactly symmetric.
+        """
+        self._validate()
+        check_next_takes_kernel(self)
+        index = self._new_index(as_mixtures(X))
+        distances = index.distances(index.mixtures, self._executor())
+        return self._fit(index, y, distances)._kernel(distances)
+
+    def __call__(self, X: Any, Y: Any = None) -> FloatArray:
+        """Return the kernel between two lists of mixtures.
+
+        It is not corrected for negative eigenvalues, and it sees no labels.
+
+        Parameters
+        ----------
+        X : list of Mixture or fitted GaussianMixture
+            The rows.
+        Y : list of Mixture or fitted GaussianMixture, optional
+            The columns, which give the scale. By default, X.
+
+        Returns
+        -------
+        array of shape (len(X), len(Y))
+            The kernel.
+        """
+        kernel = clone(self).set_params(psd=False)
+        if Y is None or Y is X:
+            return np.asarray(kernel.fit_transform(X))
+        return np.asarray(kernel.fit(Y).transform(X))

@@ -4,20 +4,33 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._compute import Array
-from skl2emg._engine import ItemList, ListStep, between, draw_seed, integer, one_of, single_threaded
+from skl2emg._compute import Array, BoolArray, IntArray
+from skl2emg._engine import (
+    POSITIVE,
+    RUN_RULES,
+    SEED,
+    ItemList,
+    ListStep,
+    between,
+    draw_seed,
+    integer,
+    one_of,
+    single_threaded,
+)
 from skl2emg._matching._distance import DEFAULT_LAM
-from skl2emg._matching._index import MixtureIndex, digest
+from skl2emg._matching._index import Comparison, MixtureIndex
 from skl2emg._matching._learning import PairObjective, learn
+from skl2emg._matching._sets import digest
 from skl2emg._mixtures import as_mixtures
 from skl2emg.geometry import GroundDistance
 
 
-def _sample_pairs(y: Array, n_pairs: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _sample_pairs(y: Array, n_pairs: int, rng: np.random.Generator) -> tuple[IntArray, BoolArray]:
     """Give each item ``n_pairs`` partners from its own class, and as many from the others."""
     _, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
     if len(counts) < 2 or counts.max() < 2:
@@ -25,17 +38,21 @@ def _sample_pairs(y: Array, n_pairs: int, rng: np.random.Generator) -> tuple[Arr
             "Learning a metric needs at least two classes, and a class with at least two images."
         )
     # Sorted by class and seen as a ring, an item's class is one arc and the others are the rest.
-    order = np.argsort(labels, kind="stable")
-    places = np.arange(len(y)).repeat(n_pairs)
-    size, start = (v[labels[order]][places] for v in (counts, counts.cumsum() - counts))
-    alike = start + (places - start + 1 + rng.integers(np.maximum(size - 1, 1))) % size
-    unlike = (start + size + rng.integers(len(y) - size)) % len(y)
-    pairs = order[np.r_[np.c_[places, alike][size > 1], np.c_[places, unlike]]]
+    ring = np.argsort(labels, kind="stable")
+    anchors = np.arange(len(y)).repeat(n_pairs)  # Places on the ring.
+    anchor_labels = labels[ring[anchors]]
+    arc_sizes = counts[anchor_labels]
+    arc_starts = (counts.cumsum() - counts)[anchor_labels]
+
+    steps_within = 1 + rng.integers(np.maximum(arc_sizes - 1, 1))  # Never back to the anchor.
+    alike = arc_starts + (anchors - arc_starts + steps_within) % arc_sizes
+    unlike = (arc_starts + arc_sizes + rng.integers(len(y) - arc_sizes)) % len(y)
+    alike_pairs = np.column_stack([anchors, alike])[arc_sizes > 1]
+    pairs = ring[np.concatenate([alike_pairs, np.column_stack([anchors, unlike])])]
     return pairs, labels[pairs[:, 0]] == labels[pairs[:, 1]]
 
 
-def _check_pairs(pairs: Any, similar: Any, n_mixtures: int) -> tuple[Array, Array]:
-    pairs, similar = np.asarray(pairs), np.asarray(similar)
+def _check_pairs(pairs: Array, similar: Array, n_mixtures: int) -> tuple[IntArray, BoolArray]:
     if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
         raise ValueError(f"pairs must be integers of shape (n_pairs, 2); got shape {pairs.shape}.")
     if similar.shape != (len(pairs),) or len(np.unique(similar > 0)) < 2:
@@ -79,6 +96,15 @@ class SREMDMetricLearner(ListStep):
     loss_curve_ : list of float
         The loss at the start and after each round.
 
+    See Also
+    --------
+    SREMDKernel, MixtureDistance : The steps that use the metric.
+
+    References
+    ----------
+    Li, Wang and Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013. The alternation is theirs, and the loss is ours.
+
     Examples
     --------
     >>> from skl2emg import Mixture, SREMDMetricLearner
@@ -90,8 +116,13 @@ class SREMDMetricLearner(ListStep):
 
     _rules: ClassVar = {
         "ground": one_of("spd", "product"),
+        "lam": POSITIVE,
         "n_pairs": integer(1),
         "alpha": between(0, np.inf),
+        "max_iter": integer(1),
+        "tol": between(0, np.inf),
+        "random_state": SEED,
+        **RUN_RULES,
     }
 
     def __init__(
@@ -119,7 +150,14 @@ class SREMDMetricLearner(ListStep):
         self.memory = memory
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, *, pairs: Any = None, similar: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        *,
+        pairs: ArrayLike | None = None,
+        similar: ArrayLike | None = None,
+    ) -> Self:
         """Learn from class labels, or from given pairs.
 
         Parameters
@@ -139,31 +177,43 @@ class SREMDMetricLearner(ListStep):
             The fitted step.
         """
         self._validate()
-        mixtures, executor = as_mixtures(X), self._executor()
+        mixtures = as_mixtures(X)
         if pairs is not None:
-            pairs, similar = _check_pairs(pairs, similar, len(mixtures))
-        elif y is None:
-            raise ValueError("SREMDMetricLearner requires y to be passed, or pairs and similar.")
-        else:
+            chosen, alike = _check_pairs(np.asarray(pairs), np.asarray(similar), len(mixtures))
+        elif y is not None:
             check_consistent_length(mixtures, y)
             check_classification_targets(y)
             rng = np.random.default_rng(draw_seed(self.random_state))
-            pairs, similar = _sample_pairs(column_or_1d(y), self.n_pairs, rng)
+            chosen, alike = _sample_pairs(column_or_1d(y), self.n_pairs, rng)
+        else:
+            raise ValueError("SREMDMetricLearner requires y to be passed, or pairs and similar.")
+        executor = self._executor()
 
         def compute() -> tuple[GroundDistance, list[float]]:
-            start = GroundDistance(self.ground)
+            start = Comparison("sr-emd", GroundDistance(self.ground), self.lam)
+            index = MixtureIndex(mixtures, start, mapper=executor.apply)
             with single_threaded:
-                index = MixtureIndex(mixtures, "sr-emd", start, self.lam, mapper=executor.apply)
-                objective = PairObjective(index, start, self.lam, pairs, similar, self.alpha)
+                objective = PairObjective(index, chosen, alike, self.alpha)
                 return learn(objective, self.max_iter, self.tol, executor.apply)
 
-        key = digest(mixtures), pairs, similar, self._fit_key()
+        key = digest(mixtures), chosen, alike, self._fit_key()
         self.metric_, self.loss_curve_ = executor.cached(compute, [], key)
         self.n_mixture_features_ = mixtures[0].means.shape[1]
         return self
 
     def transform(self, X: Any) -> ItemList:
-        """Return copies of the mixtures that carry the learned metric."""
+        """Attach the learned metric to mixtures.
+
+        Parameters
+        ----------
+        X : list of Mixture
+            One for each image.
+
+        Returns
+        -------
+        list of Mixture
+            Copies whose ``metric`` is ``metric_``.
+        """
         check_is_fitted(self)
         mixtures = as_mixtures(X, self.n_mixture_features_)
         return ItemList(replace(mixture, metric=self.metric_) for mixture in mixtures)

@@ -6,17 +6,19 @@ too. So it pulls like pairs together and pushes the others apart, whatever the o
 With the flows z held, a pair's value is a constant plus sum z_ij c_ij, and that has the same
 gradient as the value itself. Each round solves the flows, then takes quasi-Newton steps on this
 surrogate. M is exp(S) scaled to a mean eigenvalue of 1, which keeps it positive definite.
+
+A vector of parameters holds theta, or the entries of S, and then the threshold's logarithm.
 """
 
-from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse, special
 
-from skl2emg._compute import Array, jit
+from skl2emg._compute import BoolArray, FloatArray, IntArray, jit
 from skl2emg._matching._index import MixtureIndex
-from skl2emg._matching._measures import Side
+from skl2emg._matching._sets import MixtureSet
 from skl2emg._numerics import Mapper, side_of, unvectorize, vectorize
 from skl2emg._transport import transport
 from skl2emg.geometry import GroundDistance
@@ -25,156 +27,199 @@ from skl2emg.geometry import GroundDistance
 _TEMPERATURE = 0.1
 # Keeps the logarithm finite for duplicates, as a share of the index's scale.
 _FLOOR = 1e-3
+# The flows grow stale as the metric moves, so a round takes only a few steps.
 _STEPS_PER_ROUND = 10
+# One mixture's pairs are too little work for a task.
 _ANCHORS_PER_TASK = 32
 
 
 class Flows(NamedTuple):
     """The solved pairs: their values, and every edge that carries mass."""
 
-    values: Array
-    pair: Array
-    source: Array
-    target: Array
-    mass: Array
-    cost: Array
-    slope: Array
+    values: FloatArray
+    """(n_pairs,). All the other fields have one entry for each edge."""
+    pair: IntArray
+    source: IntArray
+    target: IntArray
+    mass: FloatArray
+    cost: FloatArray
+    slope: FloatArray
     """For d(theta), the derivative of the cost by theta."""
 
 
 @jit
-def _edge_lengths(points: Array, source: Array, target: Array, out: Array) -> None:
-    for e in range(len(out)):
-        a, b, total = points[source[e]], points[target[e]], 0.0
-        for d in range(len(a)):
-            total += (a[d] - b[d]) ** 2
-        out[e] = np.sqrt(total)
+def _edge_lengths(points: FloatArray, source: IntArray, target: IntArray, out: FloatArray) -> None:
+    for edge in range(len(out)):
+        start = points[source[edge]]
+        end = points[target[edge]]
+        total = 0.0
+        for axis in range(len(start)):
+            total += (start[axis] - end[axis]) ** 2
+        out[edge] = np.sqrt(total)
 
 
 class PairObjective:
-    """The loss as a function of parameters: theta or the vector of S, and then the threshold."""
+    """The loss as a function of the parameters, which start at the index's ground distance."""
 
     def __init__(
-        self,
-        index: MixtureIndex,
-        ground: GroundDistance,
-        lam: float,
-        pairs: Array,
-        similar: Array,
-        alpha: float,
+        self, index: MixtureIndex, pairs: IntArray, similar: BoolArray, alpha: float
     ) -> None:
+        # Pairs with the same first mixture, their anchor, are solved as one block.
         order = np.argsort(pairs[:, 0], kind="stable")
-        self._pairs, self.similar = pairs[order], similar[order]
-        self._side, self._lam, self._alpha = index.side, lam / index.scale, alpha
-        self._floor, self._is_matrix = _FLOOR * index.scale, ground.ground == "spd"
+        self._pairs = pairs[order]
+        self.similar = similar[order]
         # Each kind of pair counts for half, however many there are.
         self._shares = 0.5 / np.where(self.similar, similar.sum(), (~similar).sum())
-        self.start = np.array([ground.weight])
-        if self._is_matrix:
-            self._logs = unvectorize(index.side.components.points)
-            self.start = np.zeros(index.side.components.points.shape[1])
+        self._mixtures = index.prepared
+        self._lam = index.comparison.lam / index.scale
+        self._floor = _FLOOR * index.scale
+        self._alpha = alpha
 
-    def ground(self, parameters: Array) -> GroundDistance:
+        self.learns_matrix = index.comparison.ground.ground == "spd"
+        if self.learns_matrix:
+            points = index.prepared.components.points
+            self._logs = unvectorize(points)  # (n_components, n + 1, n + 1)
+            self.start = np.zeros(points.shape[1])
+        else:
+            self.start = np.array([index.comparison.ground.weight])
+
+    def ground(self, parameters: FloatArray) -> GroundDistance:
         """Return the ground distance that the parameters stand for."""
-        if not self._is_matrix:
+        if not self.learns_matrix:
             return GroundDistance("product", float(parameters[0]))
-        logs, vectors = np.linalg.eigh(unvectorize(parameters[:-1]))
-        matrix = (vectors * len(logs) * special.softmax(logs)) @ vectors.T
+        log_eigenvalues, vectors = np.linalg.eigh(unvectorize(parameters[:-1]))
+        matrix = (vectors * len(vectors) * special.softmax(log_eigenvalues)) @ vectors.T
         return GroundDistance("spd", matrix=(matrix + matrix.T) / 2)
 
-    def solve(self, parameters: Array, mapper: Mapper = map) -> Flows:
+    def solve(self, parameters: FloatArray, mapper: Mapper = map) -> Flows:
         """Solve every pair."""
-        ground, side = self.ground(parameters), self._side
-        if self._is_matrix:
-            side = side._replace(
-                components=side.components._replace(points=ground.from_logs(self._logs))
-            )
-        groups = np.split(
-            np.arange(len(self._pairs)), np.flatnonzero(np.diff(self._pairs[:, 0])) + 1
-        )
-        tasks = [
-            groups[k : k + _ANCHORS_PER_TASK] for k in range(0, len(groups), _ANCHORS_PER_TASK)
-        ]
-        solve = partial(self._solve_anchor, ground, side)
-        parts = [
-            part for some in mapper(lambda task: list(map(solve, task)), tasks) for part in some
-        ]
-        return Flows(*map(np.concatenate, zip(*parts)))
+        ground = self.ground(parameters)
+        mixtures = self._mixtures
+        if self.learns_matrix:
+            components = mixtures.components._replace(points=ground.from_logs(self._logs))
+            mixtures = MixtureSet(mixtures.weights, components)
 
-    def _solve_anchor(self, ground: GroundDistance, side: Side, group: Array) -> Flows:
-        anchor, partners = self._pairs[group[0], 0], self._pairs[group, 1]
-        a, b = side.run(anchor, anchor + 1), side.take(partners)
-        if self._is_matrix:
-            costs = slopes = ground.costs(a.components, b.components)
+        def solve_task(task: list[IntArray]) -> list[Flows]:
+            return [self._solve_anchor(ground, mixtures, pairs) for pairs in task]
+
+        anchor_changes = np.flatnonzero(np.diff(self._pairs[:, 0])) + 1
+        by_anchor = np.split(np.arange(len(self._pairs)), anchor_changes)
+        tasks = [
+            by_anchor[first : first + _ANCHORS_PER_TASK]
+            for first in range(0, len(by_anchor), _ANCHORS_PER_TASK)
+        ]
+        parts = chain.from_iterable(mapper(solve_task, tasks))
+        return Flows(*(np.concatenate(field) for field in zip(*parts)))
+
+    def _solve_anchor(self, ground: GroundDistance, mixtures: MixtureSet, pairs: IntArray) -> Flows:
+        anchor = self._pairs[pairs[0], 0]
+        partners = self._pairs[pairs, 1]
+        a = mixtures.run(slice(anchor, anchor + 1))
+        b = mixtures.take(partners)
+        if self.learns_matrix:
+            costs = ground.costs(a.components, b.components)
+            slopes = costs  # Unused.
         else:
             mahalanobis, frobenius = ground.terms(a.components, b.components)
             slopes = frobenius - mahalanobis
             costs = mahalanobis + ground.weight * slopes
         values, plan = transport(a.weights, b.weights, costs, self._lam, flows=True)
-        i, j = np.nonzero(plan)
-        pair = group[np.searchsorted(b.weights.starts, j, side="right") - 1]
-        ends = side.weights.starts[anchor] + i, side.members(partners)[0][j]
-        return Flows(values[0], pair, *ends, plan[i, j], costs[i, j], slopes[i, j])
 
-    def loss(self, parameters: Array, flows: Flows, solved_at: Array) -> tuple[float, Array]:
+        rows, columns = np.nonzero(plan)
+        partner_of_edge = np.searchsorted(b.weights.starts, columns, side="right") - 1
+        return Flows(
+            values=values[0],
+            pair=pairs[partner_of_edge],
+            source=mixtures.weights.starts[anchor] + rows,
+            target=mixtures.members(partners)[0][columns],
+            mass=plan[rows, columns],
+            cost=costs[rows, columns],
+            slope=slopes[rows, columns],
+        )
+
+    def _edge_costs(
+        self, parameters: FloatArray, flows: Flows, solved_at: FloatArray
+    ) -> FloatArray:
+        if not self.learns_matrix:
+            return flows.cost + (parameters[0] - solved_at[0]) * flows.slope
+        costs = np.empty(len(flows.mass))
+        points = self.ground(parameters).from_logs(self._logs)
+        _edge_lengths(points, flows.source, flows.target, costs)
+        return costs
+
+    def loss(
+        self, parameters: FloatArray, flows: Flows, solved_at: FloatArray
+    ) -> tuple[float, FloatArray]:
         """Return the loss and its gradient, with the flows that were solved at other parameters."""
-        if self._is_matrix:
-            costs = np.empty(len(flows.mass))
-            _edge_lengths(
-                self.ground(parameters).from_logs(self._logs), flows.source, flows.target, costs
-            )
-        else:
-            costs = flows.cost + (parameters[0] - solved_at[0]) * flows.slope
-        change = np.bincount(flows.pair, flows.mass * (costs - flows.cost), len(flows.values))
-        values, signs = flows.values + change + self._floor, np.where(self.similar, 1, -1)
+        costs = self._edge_costs(parameters, flows, solved_at)
+        changes = np.bincount(flows.pair, flows.mass * (costs - flows.cost), len(flows.values))
+        values = flows.values + changes + self._floor
+        signs = np.where(self.similar, 1, -1)
+        # Positive where a pair is on the wrong side of the threshold.
         margins = signs * (np.log(values) - parameters[-1]) / _TEMPERATURE
-        by_log = self._shares * special.expit(margins) * signs / _TEMPERATURE
-        by_cost = (by_log / values)[flows.pair] * flows.mass
         moved = parameters[:-1] - self.start
-        if self._is_matrix:
-            gradient = self._by_logs(parameters, flows, by_cost, costs)
-        else:
-            gradient = by_cost @ flows.slope
         loss = self._shares @ np.logaddexp(0, margins) + self._alpha * moved @ moved / 2
-        return loss, np.r_[gradient + self._alpha * moved, -by_log.sum()]
 
-    def _by_logs(self, parameters: Array, flows: Flows, by_cost: Array, costs: Array) -> Array:
-        """Carry a gradient from the costs, through dd/dM = D D^T / (2 d), to S."""
-        points = self._side.components.points
-        weights = np.divide(by_cost, 2 * costs, out=np.zeros(len(costs)), where=costs > 0)
+        # Each by_x is the derivative of the loss by x.
+        by_log_values = self._shares * special.expit(margins) * signs / _TEMPERATURE
+        by_costs = (by_log_values / values)[flows.pair] * flows.mass
+        if self.learns_matrix:
+            by_metric = _through_exponential(parameters, self._by_matrix(flows, by_costs, costs))
+        else:
+            by_metric = by_costs @ flows.slope
+        return loss, np.append(by_metric + self._alpha * moved, -by_log_values.sum())
+
+    def _by_matrix(self, flows: Flows, by_costs: FloatArray, costs: FloatArray) -> FloatArray:
+        """Carry a gradient from the costs to M, through dd/dM = D D^T / (2 d)."""
+        points = self._mixtures.components.points
+        weights = np.divide(by_costs, 2 * costs, out=np.zeros(len(costs)), where=costs > 0)
         edges = sparse.csr_array((weights, (flows.source, flows.target)), (len(points),) * 2)
         edges = edges + edges.T
         # The sum of w (L_i - L_j)^2 over edges is a quadratic form of the graph's Laplacian.
         pulls = unvectorize(edges.sum(axis=1)[:, None] * points - edges @ points)
-        n = side_of(points.shape[1])
-        by_matrix = self._logs.reshape(-1, n).T @ pulls.reshape(-1, n)
-        logs, vectors = np.linalg.eigh(unvectorize(parameters[:-1]))
-        values = n * special.softmax(logs)
-        rotated = vectors.T @ (by_matrix + by_matrix.T) @ vectors / 2
-        rotated -= np.eye(n) * (rotated.diagonal() @ values / n)  # The trace is held.
-        rotated *= values * special.exprel(np.subtract.outer(logs, logs))  # Daleckii and Krein.
-        return vectorize(vectors @ rotated @ vectors.T)
+        side = side_of(points.shape[1])
+        by_matrix = self._logs.reshape(-1, side).T @ pulls.reshape(-1, side)
+        return (by_matrix + by_matrix.T) / 2
+
+
+def _through_exponential(parameters: FloatArray, by_matrix: FloatArray) -> FloatArray:
+    """Carry a gradient from M = n exp(S) / tr exp(S) to the entries of S."""
+    log_eigenvalues, vectors = np.linalg.eigh(unvectorize(parameters[:-1]))
+    side = len(vectors)
+    eigenvalues = side * special.softmax(log_eigenvalues)
+    rotated = vectors.T @ by_matrix @ vectors
+    rotated -= np.eye(side) * (rotated.diagonal() @ eigenvalues / side)  # The trace is held.
+    # In the eigenbasis, exp's derivative is its divided differences (Daleckii and Krein).
+    rotated *= eigenvalues * special.exprel(np.subtract.outer(log_eigenvalues, log_eigenvalues))
+    return vectorize(vectors @ rotated @ vectors.T)
 
 
 def learn(
     objective: PairObjective, max_iter: int, tol: float, mapper: Mapper
 ) -> tuple[GroundDistance, list[float]]:
     """Return the best ground distance found, and the loss at the start and after each round."""
-    parameters = np.r_[objective.start, 0.0]
+    parameters = np.append(objective.start, 0.0)
     flows = objective.solve(parameters, mapper)
     parameters[-1] = np.log(np.median(flows.values) + np.finfo(float).eps)
     losses = [objective.loss(parameters, flows, parameters)[0]]
-    separable = flows.values[objective.similar].max() < flows.values[~objective.similar].min()
-    bounds = [(0, 1), (None, None)] if len(parameters) == 2 else None
-    options = {"maxiter": _STEPS_PER_ROUND}
-    descend = partial(
-        optimize.minimize, method="L-BFGS-B", jac=True, bounds=bounds, options=options
-    )
-    for _ in range(0 if separable else max_iter):
-        trial = descend(objective.loss, parameters, (flows, parameters)).x
+    if flows.values[objective.similar].max() < flows.values[~objective.similar].min():
+        # The pairs are separated already, and further steps would only fit their noise.
+        return objective.ground(parameters), losses
+
+    bounds = None if objective.learns_matrix else [(0, 1), (None, None)]
+    for _ in range(max_iter):
+        trial = optimize.minimize(
+            objective.loss,
+            parameters,
+            args=(flows, parameters),
+            method="L-BFGS-B",
+            jac=True,
+            bounds=bounds,
+            options={"maxiter": _STEPS_PER_ROUND},
+        ).x
         flows = objective.solve(trial, mapper)
         loss = objective.loss(trial, flows, trial)[0]
-        if loss >= losses[-1]:
+        if loss >= losses[-1]:  # The surrogate fell, but the true loss did not.
             break
         parameters = trial
         losses.append(loss)

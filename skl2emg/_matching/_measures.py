@@ -1,55 +1,29 @@
 """Dissimilarities between mixtures, each as a block of all pairs of two sets."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array
+from skl2emg._compute import BoolArray, FloatArray
+from skl2emg._matching._sets import MixtureSet
 from skl2emg._numerics import Prepared, full_covariances, outer, pack, pooled_mahalanobis, vectorize
 from skl2emg._transport import Weights, transport
 from skl2emg.geometry import GroundDistance
 
+TRANSPORT_MEASURES = ("sr-emd", "emd")
+"""The measures that take a ground distance."""
 
-class Side(NamedTuple):
-    """A set of mixtures, with their components prepared for one measure."""
-
-    weights: Weights
-    components: Prepared
-
-    @property
-    def size(self) -> int:
-        return len(self.weights.starts) - 1
-
-    def run(self, first: int, last: int) -> "Side":
-        """Return a view of consecutive mixtures."""
-        starts = self.weights.starts[first : last + 1]
-        some = slice(starts[0], starts[-1])
-        return Side(
-            Weights(self.weights.values[some], starts - starts[0]), self.components.take(some)
-        )
-
-    def members(self, mixtures: Array) -> tuple[Array, Array]:
-        """Return the components of some mixtures, and where each mixture starts among those."""
-        first = self.weights.starts[mixtures]
-        counts = self.weights.starts[mixtures + 1] - first
-        starts = np.concatenate([[0], counts.cumsum()])
-        return (first - starts[:-1]).repeat(counts) + np.arange(starts[-1]), starts
-
-    def take(self, mixtures: Array) -> "Side":
-        """Return a copy of any mixtures."""
-        some, starts = self.members(mixtures)
-        return Side(Weights(self.weights.values[some], starts), self.components.take(some))
+MEASURES = (*TRANSPORT_MEASURES, "emd-kl", "match-kl", "gqfd")
 
 
 class Measure:
     """A dissimilarity, with everything that it takes from the training set."""
 
-    def prepare(self, weights: Weights, means: Array, covariances: Array) -> Prepared:
-        """Reduce each component once."""
+    def prepare(self, weights: Weights, means: FloatArray, covariances: FloatArray) -> Prepared:
+        """Reduce each component once, to what `block` needs of it."""
         raise NotImplementedError
 
-    def block(self, a: Side, b: Side, wanted: Array | None = None) -> Array:
+    def block(self, a: MixtureSet, b: MixtureSet, wanted: BoolArray | None = None) -> FloatArray:
         """Return the (a.size, b.size) values. Those not wanted may be left out."""
         raise NotImplementedError
 
@@ -60,88 +34,113 @@ class Transport(Measure):
 
     ground: GroundDistance
     lam: float
-    origin: Array | float = 0.0
+    origin: FloatArray | float = 0.0
+    """Taken from all points, because distances by inner products cancel far from the origin."""
 
-    def prepare(self, weights: Weights, means: Array, covariances: Array) -> Prepared:
+    def prepare(self, weights: Weights, means: FloatArray, covariances: FloatArray) -> Prepared:
         prepared = self.ground.prepare(means, covariances)
         return prepared._replace(points=prepared.points - self.origin)
 
-    def block(self, a: Side, b: Side, wanted: Array | None = None) -> Array:
+    def block(self, a: MixtureSet, b: MixtureSet, wanted: BoolArray | None = None) -> FloatArray:
         costs = self.ground.costs(a.components, b.components)
         return transport(a.weights, b.weights, costs, self.lam, wanted)[0]
 
 
 @dataclass(frozen=True)
 class _Divergence(Measure):
-    """KL(f | g) is an inner product of f's moments with g's natural parameters."""
+    """KL(f | g) is an inner product of f's moments with g's natural parameters.
 
-    centre: Array
+    With the precision P of g, term by term::
 
-    def prepare(self, weights: Weights, means: Array, covariances: Array) -> Prepared:
-        covariances, means = full_covariances(means, covariances), means - self.centre
-        precisions, log_determinants = np.linalg.inv(covariances), np.linalg.slogdet(covariances)[1]
-        pulls, ones = (precisions @ means[..., None])[..., 0], np.ones(len(means))
-        n = means.shape[1]
-        moments = np.c_[vectorize(covariances + outer(means)), means, ones, -log_determinants - n]
-        natural = np.c_[
-            vectorize(precisions), -2 * pulls, np.vecdot(pulls, means) + log_determinants, ones
-        ]
-        return Prepared(moments, natural / 2, n)
+        2 KL = <Sigma_f + mu_f mu_f^T, P> - 2 mu_f . P mu_g
+               + (mu_g . P mu_g + log|Sigma_g|) - (log|Sigma_f| + n)
+    """
+
+    centre: FloatArray
+
+    def prepare(self, weights: Weights, means: FloatArray, covariances: FloatArray) -> Prepared:
+        n_components, n_features = means.shape
+        covariances = full_covariances(means, covariances)
+        means = means - self.centre  # Raw second moments cancel far from the origin.
+        precisions = np.linalg.inv(covariances)
+        log_determinants = np.linalg.slogdet(covariances).logabsdet
+        pulls = (precisions @ means[..., None])[..., 0]  # P mu
+        ones = np.ones(n_components)
+        moments = np.column_stack(
+            [vectorize(covariances + outer(means)), means, ones, -log_determinants - n_features]
+        )
+        natural = np.column_stack(
+            [vectorize(precisions), -2 * pulls, np.vecdot(pulls, means) + log_determinants, ones]
+        )
+        return Prepared(moments, natural / 2, n_features)
 
     @staticmethod
-    def divergences(a: Side, b: Side) -> Array:
+    def divergences(a: MixtureSet, b: MixtureSet) -> FloatArray:
+        """Return KL(f | g) for every component f of a and g of b."""
         return np.maximum(a.components.points @ b.components.packed.T, 0)
 
 
 class EMDKL(_Divergence):
     """The exact EMD on KL(f | g) + KL(g | f)."""
 
-    def block(self, a: Side, b: Side, wanted: Array | None = None) -> Array:
+    def block(self, a: MixtureSet, b: MixtureSet, wanted: BoolArray | None = None) -> FloatArray:
         costs = self.divergences(a, b) + self.divergences(b, a).T
         return transport(a.weights, b.weights, costs, 0.0, wanted)[0]
+
+
+def _log_weights(mixtures: MixtureSet) -> FloatArray:
+    return np.log(np.maximum(mixtures.weights.values, np.finfo(float).tiny))
 
 
 class MatchKL(_Divergence):
     """sum_i a_i min_j (KL(f_i | g_j) + log(a_i / b_j)), averaged both ways and clipped at 0."""
 
-    def _one_way(self, a: Side, b: Side) -> Array:
-        log_a, log_b = (np.log(np.maximum(s.weights.values, np.finfo(float).tiny)) for s in (a, b))
-        best = np.minimum.reduceat(self.divergences(a, b) - log_b, b.weights.starts[:-1], axis=1)
-        return np.add.reduceat(
-            a.weights.values[:, None] * (best + log_a[:, None]), a.weights.starts[:-1]
-        )
+    def _one_way(self, a: MixtureSet, b: MixtureSet) -> FloatArray:
+        costs = self.divergences(a, b) - _log_weights(b)
+        best = np.minimum.reduceat(costs, b.weights.starts[:-1], axis=1)  # (a's components, b.size)
+        terms = a.weights.values[:, None] * (best + _log_weights(a)[:, None])
+        return np.add.reduceat(terms, a.weights.starts[:-1])
 
-    def block(self, a: Side, b: Side, wanted: Array | None = None) -> Array:
+    def block(self, a: MixtureSet, b: MixtureSet, wanted: BoolArray | None = None) -> FloatArray:
         return np.maximum((self._one_way(a, b) + self._one_way(b, a).T) / 2, 0)
 
 
 @dataclass(frozen=True)
 class GQFD(Measure):
-    """sqrt(w^T S w) for w = (a, -b), with S_ij the expectation of exp(-gamma |x_i - x_j|^2)."""
+    """sqrt(w^T S w) for w = (a, -b), with S_ij the expectation of exp(-gamma |x_i - x_j|^2).
+
+    A component's "point" is its weighted similarity to its own mixture.
+    """
 
     gamma: float
 
-    def _similarities(self, a: Array, b: Array, n: int) -> Array:
-        squares, log_determinants = pooled_mahalanobis(a, b, n, determinants=True)
+    def _similarities(self, a: FloatArray, b: FloatArray, n_features: int) -> FloatArray:
+        squares, log_determinants = pooled_mahalanobis(a, b, n_features, determinants=True)
         return np.exp(-self.gamma * squares - log_determinants / 2)
 
-    def prepare(self, weights: Weights, means: Array, covariances: Array) -> Prepared:
-        n = means.shape[1]
+    def prepare(self, weights: Weights, means: FloatArray, covariances: FloatArray) -> Prepared:
+        n_features = means.shape[1]
+        identity = np.eye(n_features) if covariances.ndim == 3 else 1
         # Two of these halves add up to I + 2 gamma (Sigma_i + Sigma_j).
-        packed = pack(
-            means, 2 * self.gamma * covariances + (np.eye(n) if covariances.ndim == 3 else 1) / 2
-        )
-        mixtures = map(weights.of, range(len(weights.starts) - 1))
-        own = [self._similarities(packed[k], packed[k], n) @ weights.values[k] for k in mixtures]
-        return Prepared(np.concatenate(own), packed, n)
+        packed = pack(means, 2 * self.gamma * covariances + identity / 2)
+        own = []
+        for mixture in range(len(weights.starts) - 1):
+            members = weights.of(mixture)
+            similarities = self._similarities(packed[members], packed[members], n_features)
+            own.append(similarities @ weights.values[members])
+        return Prepared(np.concatenate(own), packed, n_features)
 
-    def block(self, a: Side, b: Side, wanted: Array | None = None) -> Array:
+    @staticmethod
+    def _within(mixtures: MixtureSet) -> FloatArray:
+        terms = mixtures.weights.values * mixtures.components.points
+        return np.add.reduceat(terms, mixtures.weights.starts[:-1])
+
+    def block(self, a: MixtureSet, b: MixtureSet, wanted: BoolArray | None = None) -> FloatArray:
         similarities = self._similarities(
             a.components.packed, b.components.packed, a.components.n_features
         )
-        (wa, starts_a), (wb, starts_b) = a.weights, b.weights
-        cross = np.add.reduceat(wa[:, None] * similarities * wb, starts_a[:-1])
-        own_a = np.add.reduceat(wa * a.components.points, starts_a[:-1])
-        own_b = np.add.reduceat(wb * b.components.points, starts_b[:-1])
-        squared = own_a[:, None] + own_b - 2 * np.add.reduceat(cross, starts_b[:-1], axis=1)
+        terms = a.weights.values[:, None] * similarities * b.weights.values
+        by_rows = np.add.reduceat(terms, a.weights.starts[:-1])
+        between = np.add.reduceat(by_rows, b.weights.starts[:-1], axis=1)  # (a.size, b.size)
+        squared = self._within(a)[:, None] + self._within(b) - 2 * between
         return np.sqrt(np.maximum(squared, 0))

@@ -1,0 +1,303 @@
+"""The estimator that indexes images and answers queries."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from skl2emg._compute import FloatArray
+from skl2emg._engine import (
+    FLAG,
+    IMAGE_RULES,
+    NONE,
+    RUN_RULES,
+    SEED,
+    Estimator,
+    Rule,
+    integer,
+    one_of,
+    several,
+)
+from skl2emg._io import listed
+from skl2emg._matching import (
+    DEFAULT_LAM,
+    MEASURES,
+    TRANSPORT_RULES,
+    FusedIndex,
+    MixtureDistance,
+    Neighbours,
+)
+from skl2emg._models._retrieval._catalogue import Catalogue, Description, Section
+from skl2emg._models._retrieval._indexer import GIVEN, Indexer
+
+_TRANSFORMER = Rule(lambda value: hasattr(value, "fit_transform"), "a transformer")
+
+
+class ImageRetriever(Estimator):
+    """Index images by their mixtures, and find the nearest to a query.
+
+    A lower bound rules out most of the index unsolved, and the neighbours are still exactly those
+    of an exhaustive search. Save and load a retriever with joblib: it holds mixtures and file
+    names, and no pixels.
+
+    The default extractors take images of at least 16x16 pixels, and crop each to the pixels that
+    hold data. They compare two images in colour if both have it, and otherwise in grey.
+
+    Parameters
+    ----------
+    extractor : transformer or list of transformers, optional
+        Pipelines from images to mixtures, which may end in `SREMDMetricLearner`. The distances of
+        several are averaged, each relative to its mean. The default has three: colour, edges and
+        SIFT. Without one, mixtures can also be given in place of images.
+    n_neighbors : int, default=10
+        The default for `kneighbors`.
+    measure, ground, theta, lam
+        As in `MixtureDistance`. Only ``"sr-emd"`` and ``"emd"`` have a bound.
+    local_scaling : bool or "auto", default="auto"
+        Divide each distance by the geometric mean of the two images' isolation, which is their
+        mean distance to the nearest tenth of up to 256 indexed images. This keeps bland images
+        from being everyone's neighbour. ``"auto"`` does it for the default extractors only.
+    max_side : int or None, default=512
+        The default extractors shrink larger images to this longest side. A query that this shrinks
+        more or less than the indexed images may show another field at their magnification, so it
+        is tried that way too. See :ref:`retrieval`.
+    channel_order, channel_axis, intensity_range
+        As in `RawFeatureBank`, for the default extractors.
+    random_state : int, RandomState or None, default=0
+        Seeds the default extractors.
+    n_jobs, memory, verbose, device
+        See :ref:`running`.
+
+    Attributes
+    ----------
+    names_ : list of str or None
+        The path of each indexed image that was a file.
+    n_samples_fit_ : int
+        The number of indexed images.
+    extractors_ : list
+        The fitted extractors. Of the default ones, those for colour if every image has it, and
+        otherwise those for grey.
+    distances_ : list of MixtureDistance
+        One for each, with the indexed mixtures. Those of the default extractors are whitened anew
+        as the index grows.
+
+    See Also
+    --------
+    MixtureDistance : All the distances between mixtures, as a step of a Pipeline.
+    skl2emg.metrics.mean_average_precision : Scores the ranking.
+
+    Examples
+    --------
+    >>> from skl2emg import ImageRetriever
+    >>> from skl2emg.datasets import load_textures
+    >>> tiles, labels = load_textures(128)
+    >>> retriever = ImageRetriever().fit(tiles[1:])
+    >>> labels[1:][retriever.kneighbors(tiles[:1], 2, return_distance=False)].tolist()
+    [['brick', 'brick']]
+    """
+
+    _rules: ClassVar = {
+        "extractor": _TRANSFORMER | several(_TRANSFORMER) | NONE,
+        "n_neighbors": integer(1),
+        "measure": one_of(*MEASURES),
+        **TRANSPORT_RULES,
+        "local_scaling": FLAG | one_of("auto"),
+        **IMAGE_RULES,
+        "random_state": SEED,
+        **RUN_RULES,
+    }
+    _defaults_of_older_releases: ClassVar = {"channel_axis": -1}
+
+    _catalogue_: Catalogue
+    """All the fitted state. A fit sets it as its last act, and a query reads it once, so errors,
+    Ctrl-C and other threads meet the old index or the new one."""
+
+    def __init__(
+        self,
+        extractor: Any = None,
+        *,
+        n_neighbors: int = 10,
+        measure: str = "sr-emd",
+        ground: str | None = None,
+        theta: float | None = None,
+        lam: float = DEFAULT_LAM,
+        local_scaling: bool | str = "auto",
+        max_side: int | None = 512,
+        channel_order: str = "rgb",
+        channel_axis: int | None = None,
+        intensity_range: tuple[float, float] | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        memory: Any = None,
+        verbose: int = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.extractor = extractor
+        self.n_neighbors = n_neighbors
+        self.measure = measure
+        self.ground = ground
+        self.theta = theta
+        self.lam = lam
+        self.local_scaling = local_scaling
+        self.max_side = max_side
+        self.channel_order = channel_order
+        self.channel_axis = channel_axis
+        self.intensity_range = intensity_range
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.verbose = verbose
+        self.device = device
+
+    @property
+    def names_(self) -> list[str | None]:
+        return self._catalogue_.paths
+
+    @property
+    def n_samples_fit_(self) -> int:
+        return self._catalogue_.size
+
+    @property
+    def extractors_(self) -> list[Any]:
+        catalogue = self._catalogue_
+        names = catalogue.main.extractor_names
+        return [catalogue.extractors[name] for name in names if name != GIVEN]
+
+    @property
+    def distances_(self) -> list[MixtureDistance]:
+        return self._catalogue_.main.fused.steps
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the extractors, and index images.
+
+        Parameters
+        ----------
+        X : list of images or of Mixture
+            Arrays, paths, PIL images or `MaskedImage` objects: grey, colour or multi-band.
+        y : array of shape (n_images,), optional
+            Labels, for an extractor that learns a metric.
+
+        Returns
+        -------
+        self
+            The fitted retriever.
+        """
+        self._validate()
+        self._catalogue_ = Indexer(self).fit(listed(X, channel_axis=self.channel_axis), y)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add images to the index.
+
+        Whenever the index has grown by a tenth, its scales are learned anew from all the mixtures,
+        so distances may change. Other threads may query meanwhile, and see all of the new images
+        or none. Only one thread may add images at a time.
+
+        Parameters
+        ----------
+        X : list of images or of Mixture
+            As in `fit`.
+        y : array of shape (n_images,), optional
+            Used only by the first call, which fits the extractors.
+
+        Returns
+        -------
+        self
+            The fitted retriever.
+        """
+        if not hasattr(self, "_catalogue_"):
+            return self.fit(X, y)
+        entries = listed(X, channel_axis=self.channel_axis)
+        self._catalogue_ = Indexer(self).add(self._catalogue_, entries)
+        return self
+
+    def _queries(self, catalogue: Catalogue, X: Any) -> list[Description]:
+        return Indexer(self).queries(catalogue, listed(X, channel_axis=self.channel_axis))
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find the nearest indexed images, as ``NearestNeighbors.kneighbors`` does.
+
+        Parameters
+        ----------
+        X : list of images, optional
+            The queries. By default each indexed image, which is then not its own neighbour.
+        n_neighbors : int, optional
+            How many to find.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances : array of shape (n_queries, n_neighbors)
+            In ascending order. Only if ``return_distance``.
+        indices : array of shape (n_queries, n_neighbors)
+            In the order of indexing. Ties go to the earlier image.
+        """
+        check_is_fitted(self)
+        catalogue = self._catalogue_
+        count = self.n_neighbors if n_neighbors is None else n_neighbors
+        most = catalogue.size - 1 if X is None else catalogue.size
+        if not integer(1).holds(count) or count > most:
+            raise ValueError(f"n_neighbors must be from 1 to {most} for this index; got {count!r}.")
+        if X is None:
+            found = catalogue.nearest(None, count + 1, self._executor())
+            is_itself = found.indices == np.arange(catalogue.size)[:, None]
+            found = Neighbours(np.where(is_itself, np.inf, found.distances), found.indices)
+            found = found.nearest(count)
+        else:
+            found = catalogue.nearest(self._queries(catalogue, X), count, self._executor())
+        return tuple(found) if return_distance else found.indices
+
+    def pairwise_distances(self, X: Any = None) -> FloatArray:
+        """Measure the distances to all the indexed images.
+
+        Parameters
+        ----------
+        X : list of images, optional
+            The queries. By default, the indexed images.
+
+        Returns
+        -------
+        array of shape (n_queries, n_indexed)
+            The distances that `kneighbors` ranks by.
+        """
+        check_is_fitted(self)
+        catalogue = self._catalogue_
+        queries = None if X is None else self._queries(catalogue, X)
+        return catalogue.distances(queries, self._executor())
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_catalogue_" in state:
+            state["_catalogue_"] = state["_catalogue_"].to_plain()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if "_catalogue_" in state:
+            state["_catalogue_"] = Catalogue.from_plain(state["_catalogue_"])
+        elif "distances_" in state:
+            state["_catalogue_"] = _pop_older_catalogue(state)
+        super().__setstate__(state)
+
+
+def _pop_older_catalogue(state: dict[str, Any]) -> Catalogue:
+    """Take the fitted attributes of releases 0.1.0 and 0.2.0 out of a state, as a catalogue."""
+    steps = state.pop("distances_")
+    paths = state.pop("names_")
+    extractors = {str(number): one for number, one in enumerate(state.pop("extractors_"))}
+    default = state["extractor"] is None and len(extractors) > 1
+    fused = FusedIndex(
+        steps,
+        shares=np.array([0.4, 0.3, 0.3]) if default else np.full(len(steps), 1 / len(steps)),
+        local_scaling=default if state["local_scaling"] == "auto" else state["local_scaling"],
+        whitenings=[None] * len(steps),
+        weights=state.pop("weights_"),
+        landmarks=state.pop("landmarks_"),
+        isolation=state.pop("isolation_"),
+        n_calibrated=0,  # Not known, so the next images bring new scales.
+    )
+    section = Section(tuple(extractors) or (GIVEN,), np.arange(len(paths)), fused)
+    return Catalogue(extractors, paths, None, section)
