@@ -1,51 +1,63 @@
 """A forest on the rows and columns of a transport problem.
 
 Each node records the edge to its parent. ``order`` lists the trees in preorder, so a subtree is
-the run of ``size`` nodes from its top's ``place``, and moving it is a shift of that array.
+the run of ``n_nodes`` nodes from its top's ``place``, and moving it is a shift of that array.
+``run`` is scratch for the nodes that are on the move.
+
+Nodes are numbered by unsigned integers, and places are cast to ``np.uintp``, which spares every
+access a check for a negative index. Arithmetic on places is done in the signed ``np.intp``.
 """
 
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from skl2emg._compute import Array, finite_helper
+from skl2emg._compute import Array, IntArray, finite_helper
 
-NODE = np.dtype(
-    [
-        ("parent", np.uint32),
-        ("size", np.uint32),
-        ("place", np.uint32),
-        ("spare", np.uint32),
-        ("flow", float),
-        ("cost", float),
-        ("sign", float),  # +1 for a row, -1 for a column.
-        ("supply", float),  # The weight, times the sign.
-        ("excess", float),
-    ],
-    align=True,
-)
-NO_PARENT: Any = np.uint32(2**32 - 1)
-as_node: Any = np.uint32
-"""Nodes are unsigned, which spares every access a check for a negative index."""
-signed: Any = np.intp
+_FIELDS = [
+    ("parent", np.uint32),
+    ("n_nodes", np.uint32),  # In its subtree, itself included.
+    ("place", np.uint32),  # In ``order``.
+    ("free_place", np.uint32),  # While ``order`` is built: where its next child goes.
+    ("flow", float),  # On the edge to its parent.
+    ("cost", float),  # Of that edge.
+    ("sign", float),  # +1 for a row, -1 for a column.
+    ("supply", float),  # The weight, times the sign.
+    ("excess", float),  # Scratch: mass that is still to be placed.
+]
+NODE = np.dtype((np.record, np.dtype(_FIELDS, align=True)))
+
+Node: TypeAlias = int | np.integer
+"""The number of a node. Rows come first, then columns."""
+
+NO_PARENT = np.uint32(2**32 - 1)
+
+
+class Edge(NamedTuple):
+    """An edge from a node up to its parent."""
+
+    node: Node
+    parent: Node
+    flow: float
+    cost: float
 
 
 @finite_helper
-def _put(nodes: Array, order: Array, place: int, node: int) -> None:
+def _put(nodes: Array, order: IntArray, place: Node, node: Node) -> None:
     order[np.uintp(place)] = node
     nodes[node].place = place
 
 
 @finite_helper
-def add_size(nodes: Array, node: int, stop: int, change: int) -> None:
-    """Change the sizes of a node and its ancestors, up to but not including ``stop``."""
+def _grow(nodes: Array, node: Node, stop: Node, change: Node) -> None:
+    """Change the counts of a node and its ancestors, up to but not including ``stop``."""
     while node != stop:
-        nodes[node].size += change
+        nodes[node].n_nodes += change
         node = nodes[node].parent
 
 
 @finite_helper
-def root_of(nodes: Array, node: int) -> int:
+def root_of(nodes: Array, node: Node) -> Node:
     """Return the root of a node's tree."""
     while nodes[node].parent != NO_PARENT:
         node = nodes[node].parent
@@ -53,69 +65,77 @@ def root_of(nodes: Array, node: int) -> int:
 
 
 @finite_helper
-def _move(nodes: Array, order: Array, run: Array, start: int, size: int, before: int) -> int:
-    """Take ``size`` places out at ``start``, put ``run`` in before a place, and say where it is."""
+def _copy_places(order: IntArray, start: Node, stop: Node, run: IntArray, count: Node) -> Node:
+    """Append some places of the order to a run that holds ``count``, and return its new length."""
+    for k in range(start, stop):
+        run[np.uintp(count + k - start)] = order[np.uintp(k)]
+    return count + stop - start
+
+
+@finite_helper
+def _move(
+    nodes: Array, order: IntArray, run: IntArray, start: Node, length: Node, before: Node
+) -> Node:
+    """Take some places out at ``start``, put ``run`` in before a place, and say where it now is."""
     if before <= start:
         for k in range(start - 1, before - 1, -1):
-            _put(nodes, order, k + size, order[np.uintp(k)])
+            _put(nodes, order, k + length, order[np.uintp(k)])
     else:
-        for k in range(start + size, before):
-            _put(nodes, order, k - size, order[np.uintp(k)])
-        before -= size
-    for k in range(size):
+        for k in range(start + length, before):
+            _put(nodes, order, k - length, order[np.uintp(k)])
+        before -= length
+    for k in range(length):
         _put(nodes, order, before + k, run[k])
     return before
 
 
 @finite_helper
-def cut(nodes: Array, order: Array, run: Array, top: int, root: int) -> None:
+def cut(nodes: Array, order: IntArray, run: IntArray, top: Node, root: Node) -> None:
     """Make ``top`` the root of a tree of its own, placed after the tree that it leaves."""
-    start, size = signed(nodes[top].place), signed(nodes[top].size)
-    end = signed(nodes[root].place) + signed(nodes[root].size)
-    add_size(nodes, nodes[top].parent, NO_PARENT, -size)
-    nodes[top].parent, nodes[top].flow = NO_PARENT, 0.0
-    for k in range(size):
-        run[k] = order[np.uintp(start + k)]
-    _move(nodes, order, run, start, size, end)
+    start = np.intp(nodes[top].place)
+    length = np.intp(nodes[top].n_nodes)
+    end_of_tree = np.intp(nodes[root].place) + np.intp(nodes[root].n_nodes)
+    _grow(nodes, nodes[top].parent, NO_PARENT, -length)
+    nodes[top].parent = NO_PARENT
+    nodes[top].flow = 0.0
+    _copy_places(order, start, start + length, run, np.intp(0))
+    _move(nodes, order, run, start, length, end_of_tree)
 
 
 @finite_helper
 def rehang(
-    nodes: Array,
-    order: Array,
-    run: Array,
-    top: int,
-    apex: int,
-    edge: tuple[int, int, float, float],
-) -> tuple[int, int]:
-    """Cut the subtree at ``top``, turn it to hang by one of its nodes, and attach that elsewhere.
+    nodes: Array, order: IntArray, run: IntArray, top: Node, apex: Node, edge: Edge
+) -> tuple[Node, Node]:
+    """Cut the subtree at ``top``, and hang it by a new edge from one of its nodes.
 
-    ``edge`` is that node, its new parent, the flow and the cost. ``apex`` is the nearest ancestor
-    of both ends. Returns the subtree's new place and its size.
+    ``apex`` is the nearest ancestor of both ends of the edge. Returns the subtree's new place and
+    its number of nodes.
     """
     node, parent, flow, cost = edge
-    start, size = signed(nodes[top].place), signed(nodes[top].size)
-    add_size(nodes, nodes[top].parent, apex, -size)
-    add_size(nodes, parent, apex, size)
-    before = signed(nodes[parent].place) + 1
+    start = np.intp(nodes[top].place)
+    length = np.intp(nodes[top].n_nodes)
+    _grow(nodes, nodes[top].parent, apex, -length)
+    _grow(nodes, parent, apex, length)
+    after_parent = np.intp(nodes[parent].place) + 1
     # Walk up to the top, reversing each edge. The new preorder lists each node of that path with
-    # what hung from it, less the run that has just been listed.
-    count, done_from, done_to = 0, signed(nodes[node].place), signed(nodes[node].place)
+    # what hung from it, less the places that are listed already.
+    n_listed: Node = np.intp(0)
+    listed_start = listed_stop = np.intp(nodes[node].place)
     while True:
         record = nodes[node]
-        first, last = signed(record.place), signed(record.place) + signed(record.size)
-        record.size = size - count
-        for k in range(first, done_from):
-            run[np.uintp(count + k - first)] = order[np.uintp(k)]
-        count += done_from - first
-        for k in range(done_to, last):
-            run[np.uintp(count + k - done_to)] = order[np.uintp(k)]
-        count += last - done_to
-        done_from, done_to = first, last
-        above = record.parent
+        own_start = np.intp(record.place)
+        own_stop = own_start + np.intp(record.n_nodes)
+        record.n_nodes = length - n_listed
+        n_listed = _copy_places(order, own_start, listed_start, run, n_listed)
+        n_listed = _copy_places(order, listed_stop, own_stop, run, n_listed)
+        listed_start = own_start
+        listed_stop = own_stop
+        # The node takes the edge that it is handed, and hands its old one to its old parent.
+        old_parent = record.parent
         record.parent = parent
         record.flow, flow = flow, record.flow
         record.cost, cost = cost, record.cost
         if node == top:
-            return _move(nodes, order, run, start, size, before), size
-        node, parent = above, node
+            return _move(nodes, order, run, start, length, after_parent), length
+        parent = node
+        node = old_parent

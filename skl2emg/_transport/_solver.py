@@ -13,140 +13,121 @@ that constant, and the flows then follow leaf by leaf.
    only as far as zero and cut that edge (Lawson and Hanson). Bring in the next violated edge,
    by joining two trees or by a pivot, and settle again until there is none.
 
-With lam = 0 and equal masses, the first two steps alone give the plain EMD.
+With equal masses, the first two steps alone give the plain EMD. That is the answer for lam = 0,
+and wherever c is so small that the weights' rounding errors would hide it.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array, finite_helper, jit, loop_helper
-from skl2emg._transport._forest import NO_PARENT, NODE, as_node, cut, rehang, root_of
+from skl2emg._compute import Array, BoolArray, FloatArray, IntArray, finite_helper, jit, loop_helper
+from skl2emg._transport._forest import NO_PARENT, NODE, Node, cut, root_of
+from skl2emg._transport._simplex import HUGE, enter_edge, find_violation, start_tree
 
-# A tolerance of zero, or one relative to the costs, cycles on ties.
-_SETTLED_TOLERANCE = 1e-15
+# Slack within rounding error counts as none, or ties would cycle. While pivoting, potentials are
+# sums of costs, and this is a share of the largest one.
 _PIVOT_TOLERANCE = 1e-14
+# While settling they are differences of weights, and this is a share of the largest weight.
+_SETTLED_TOLERANCE = 1e-15
+# Totals that differ by less than this share of the largest weight, for each node, are equal.
+_BALANCE_TOLERANCE = 1e-15
 # Pivots allowed for each node. Eight have always been enough.
 _PIVOT_LIMIT = 100
+# Settling can start from any flows, so it takes over after this share of the limit.
+_MAX_SHARE_TO_PIVOT = 0.2
 # Beyond this mean c, in mean weights, so little mass moves that the EMD is no guide.
 _MAX_COST_TO_PIVOT = 0.35
-_ROWS_PER_SEARCH = 4
-_HUGE = 1e300
-
-Work = tuple[Array, Array, Array, Array]
+# Below this one, SR-EMD equals the EMD to rounding error.
+_MIN_COST_TO_SETTLE = 1e-15
 
 
-def workspace(n_rows: int, n_columns: int) -> Work:
-    """Return the nodes, index arrays, float arrays and cost buffer for problems up to a size."""
-    n = n_rows + n_columns
-    return (
-        np.empty(n, NODE),
-        np.empty((3, n), np.uint32),
-        np.empty((2, n)),
-        np.empty(n_rows * n_columns),
+class Weights(NamedTuple):
+    """The weights of several mixtures in one array, and where each starts and the last ends."""
+
+    values: FloatArray
+    starts: IntArray
+
+    def of(self, index: int) -> slice:
+        """Return the components of one mixture."""
+        return slice(self.starts[index], self.starts[index + 1])
+
+
+class Workspace(NamedTuple):
+    """The solver's arrays. After a problem, ``nodes`` holds its optimal forest."""
+
+    nodes: Array
+    order: IntArray
+    run: IntArray
+    unsettled_roots: IntArray
+    potentials: FloatArray
+    bias: FloatArray
+    scaled_costs: FloatArray
+
+
+def workspace(n_rows: int, n_columns: int) -> Workspace:
+    """Allocate for problems up to a size."""
+    n_nodes = n_rows + n_columns
+    return Workspace(
+        nodes=np.empty(n_nodes, NODE),
+        order=np.empty(n_nodes, np.uint32),
+        run=np.empty(n_nodes, np.uint32),
+        unsettled_roots=np.empty(n_nodes, np.uint32),
+        potentials=np.empty(n_nodes),
+        bias=np.empty(n_columns),
+        scaled_costs=np.empty(n_rows * n_columns),
     )
 
 
 @finite_helper
-def _cheapest(costs: Array, offsets: Array) -> float:
-    low = _HUGE
-    for j in range(len(costs)):
-        low = min(low, costs[j] + offsets[j])
-    return low
-
-
-@finite_helper
-def _column_of(costs: Array, offsets: Array, low: float) -> int:
-    found = 0
-    for j in range(len(costs)):
-        found = max(found, j if costs[j] + offsets[j] == low else 0)
-    return found
-
-
-@finite_helper
-def _start(
-    c: Array, nodes: Array, order: Array, spent: Array, potentials: Array, bias: Array
-) -> None:
-    """Send each row to its cheapest columns. Each step exhausts a node, to hang on the other."""
-    n, m = c.shape
-    i, n_open = 0, m
-    for step in range(n + m - 1):
-        j = _column_of(c[i], bias, _cheapest(c[i], bias))
-        child, parent = as_node(i), as_node(n + j)
-        if i == n - 1 or (nodes[child].excess > nodes[parent].excess and n_open > 1):
-            child, parent, bias[j], n_open = parent, child, _HUGE, n_open - 1
-        record = nodes[child]
-        record.parent, record.cost = parent, c[i, j]
-        record.flow = max(min(record.excess, nodes[parent].excess), 0.0)
-        nodes[parent].excess -= record.flow
-        nodes[parent].size += record.size
-        spent[step] = child
-        i += child < n
-    root = nodes[n - 1]
-    root.parent, root.place, root.spare, root.flow, root.cost = NO_PARENT, 0, 1, 0.0, 0.0
-    order[0], potentials[n - 1] = n - 1, 0.0
-    for step in range(n + m - 2, -1, -1):  # Parents come first; ``spare`` is their next free place.
-        node = spent[step]
+def _load_weights(a: FloatArray, b: FloatArray, nodes: Array) -> tuple[float, float, bool]:
+    """Make each weight a node. Return the largest, the mean, and whether the totals are equal."""
+    n_nodes = len(a) + len(b)
+    largest = 0.0
+    mass = 0.0
+    surplus = 0.0
+    for node in range(n_nodes):
+        is_row = node < len(a)
+        weight = a[node] if is_row else b[node - len(a)]
         record = nodes[node]
-        record.place = nodes[record.parent].spare
-        nodes[record.parent].spare += record.size
-        record.spare = record.place + 1
-        order[record.place] = node
-        potentials[node] = potentials[record.parent] + record.sign * record.cost
+        record.sign = 1.0 if is_row else -1.0
+        record.supply = record.sign * weight
+        record.excess = weight
+        record.n_nodes = 1
+        largest = max(largest, weight)
+        mass += weight
+        surplus += record.supply
+    return largest, mass / n_nodes, abs(surplus) <= _BALANCE_TOLERANCE * largest * n_nodes
 
 
 @finite_helper
-def _find_violation(c: Array, potentials: Array, tolerance: float, i: int) -> tuple[int, int, int]:
-    """Return the worst edge in a few rows after i (row -1 if none), and the last row seen."""
-    n, columns = len(c), potentials[len(c) :]
-    worst, row, low = tolerance, -1, 0.0
-    for seen in range(n):
-        if seen >= _ROWS_PER_SEARCH and row >= 0:
-            break
-        i = i + 1 if i + 1 < n else 0
-        cheapest = _cheapest(c[np.uintp(i)], columns)
-        if potentials[np.uintp(i)] - cheapest > worst:
-            worst, row, low = potentials[np.uintp(i)] - cheapest, i, cheapest
-    return row, _column_of(c[row], columns, low) if row >= 0 else 0, i
+def _load_costs(costs: FloatArray, factor: float, scaled: FloatArray, bias: FloatArray) -> float:
+    """Write the scaled costs and the columns' bias for the start. Return the mean scaled cost."""
+    n, m = scaled.shape
+    for j in range(m):
+        bias[j] = 0.0
+    for i in range(n):
+        for j in range(m):
+            scaled[i, j] = factor * costs[i, j]
+            # A column that is far from every row should still be taken early.
+            bias[j] -= scaled[i, j]
+    total = 0.0
+    for j in range(m):
+        bias[j] /= n
+        total -= bias[j]
+    return total / m
 
 
 @finite_helper
-def _enter(
-    nodes: Array, order: Array, run: Array, row: int, column: int, cost: float
-) -> tuple[int, int, int]:
-    """Bring an edge in. Returns the end that moved, and the place and size of its subtree."""
-    a, b, flow, leaving, on_row_side = row, column, _HUGE, NO_PARENT, False
-    while a != b:  # Climb to the common ancestor, or to the root of the smaller tree.
-        from_row = nodes[a].size < nodes[b].size
-        node = a if from_row else b
-        record = nodes[node]
-        if record.parent == NO_PARENT:
-            flow, leaving, on_row_side = 0.0, node, from_row
-            break
-        # Ties go to the column's side, which keeps degenerate pivots from cycling.
-        loses_flow = (record.sign > 0) == from_row
-        if loses_flow and (record.flow < flow if from_row else record.flow <= flow):
-            flow, leaving, on_row_side = record.flow, node, from_row
-        a, b = (record.parent, b) if from_row else (a, record.parent)
-    apex = a if a == b else NO_PARENT
-    if a == b:
-        _push(nodes, row, apex, -flow)
-        _push(nodes, column, apex, flow)
-    node, parent = (row, column) if on_row_side else (column, row)
-    place, size = rehang(nodes, order, run, leaving, apex, (node, parent, flow, cost))
-    return node, place, size
+def _step_to_optimum(nodes: Array, order: IntArray, potentials: FloatArray, root: Node) -> Node:
+    """Move one tree's flows towards their least-squares values.
 
-
-@finite_helper
-def _push(nodes: Array, node: int, apex: int, flow: float) -> None:
-    while node != apex:
-        nodes[node].flow += nodes[node].sign * flow
-        node = nodes[node].parent
-
-
-@finite_helper
-def _step_to_optimum(nodes: Array, order: Array, potentials: Array, root: int) -> int:
-    """Move one tree's flows towards their least-squares values. Return the edge that stops them."""
-    members = order[nodes[root].place :][: nodes[root].size]
-    potentials[root], level = 0.0, nodes[root].supply
+    Returns the node whose edge runs dry on the way, or NO_PARENT if they arrive.
+    """
+    members = order[nodes[root].place :][: nodes[root].n_nodes]
+    # The edges fix the potentials up to a level, at which they add up to the tree's supply.
+    potentials[root] = 0.0
+    level = nodes[root].supply
     for node in members[1:]:
         record = nodes[node]
         potentials[node] = potentials[record.parent] + record.sign * record.cost
@@ -155,121 +136,132 @@ def _step_to_optimum(nodes: Array, order: Array, potentials: Array, root: int) -
     for node in members:
         potentials[node] += level
         nodes[node].excess = nodes[node].supply - potentials[node]
-    share, blocked = 1.0, NO_PARENT
+    # From the leaves up, each edge must carry the excess of the subtree below it.
+    share_of_step = 1.0
+    blocked: Node = NO_PARENT
     for k in range(len(members) - 1, 0, -1):
         node = members[np.uintp(k)]
         record = nodes[node]
         nodes[record.parent].excess += record.excess
         record.excess *= record.sign  # Now the flow that the edge to the parent wants.
-        if record.excess < 0 and record.flow < share * (record.flow - record.excess):
-            share, blocked = record.flow / (record.flow - record.excess), node
+        if record.excess < 0 and record.flow < share_of_step * (record.flow - record.excess):
+            share_of_step = record.flow / (record.flow - record.excess)
+            blocked = node
     for node in members[1:]:
         record = nodes[node]
-        record.flow = max(record.flow + share * (record.excess - record.flow), 0.0)
+        record.flow = max(record.flow + share_of_step * (record.excess - record.flow), 0.0)
     return blocked
 
 
 @finite_helper
-def _settle(nodes: Array, indices: Array, potentials: Array, root: int) -> None:
-    order, run, roots = indices[0], indices[1], indices[2]
-    roots[0], n_roots = root, 1
+def _settle(work: Workspace, root: Node) -> None:
+    """Bring a tree to its least-squares flows, and likewise every tree that is cut from it."""
+    roots = work.unsettled_roots
+    roots[0] = root
+    n_roots = 1
     while n_roots:
         root = roots[n_roots - 1]
-        blocked = _step_to_optimum(nodes, order, potentials, root)
+        blocked = _step_to_optimum(work.nodes, work.order, work.potentials, root)
         if blocked == NO_PARENT:
             n_roots -= 1
         else:
-            cut(nodes, order, run, blocked, root)
+            cut(work.nodes, work.order, work.run, blocked, root)
             roots[n_roots] = blocked
             n_roots += 1
 
 
 @finite_helper
-def _load(
-    a: Array, b: Array, costs: Array, lam: float, nodes: Array, c: Array, bias: Array
-) -> tuple[float, float]:
-    """Set the problem up. Returns the largest weight, and the mean c over the mean weight."""
-    n, m = c.shape
-    largest, mass, total = 0.0, 0.0, 0.0
-    for node in range(n + m):
-        record, weight = nodes[node], a[node] if node < n else b[node - n]
-        record.sign = 1.0 if node < n else -1.0
-        record.supply, record.excess, record.size = record.sign * weight, weight, 1
-        largest, mass = max(largest, weight), mass + weight
-    for j in range(m):
-        bias[j] = 0.0
-    for i in range(n):
-        for j in range(m):
-            c[i, j] = lam * costs[i, j]
-            bias[j] -= c[i, j]  # A column that is far from every row should still be taken early.
-    for j in range(m):
-        bias[j] /= n
-        total -= bias[j]
-    return largest, total / m * (n + m) / max(mass, 1 / _HUGE)
+def _objective(nodes: Array, potentials: FloatArray, lam: float) -> float:
+    """Return the objective divided by lam, or for lam = 0 the plain cost of the flows."""
+    moved = 0.0
+    missed = 0.0
+    for node in range(len(potentials)):
+        moved += nodes[node].flow * nodes[node].cost
+        missed += potentials[node] ** 2
+    return (moved + missed / 2) / lam if lam else moved
 
 
 @loop_helper
-def solve(a: Array, b: Array, costs: Array, lam: float, work: Work) -> float:
-    """Return the objective divided by lam, or NaN at the limit. ``work`` keeps the forest."""
-    (n, m), (nodes, indices, numbers, buffer) = costs.shape, work
-    c, order, run = buffer[: n * m].reshape(n, m), indices[0], indices[1]
-    potentials, bias = numbers[0, : n + m], numbers[1]
-    largest, relative_cost = _load(a, b, costs, lam or 1.0, nodes, c, bias)
-    _start(c, nodes, order, run, potentials, bias)
-    tolerance, scanned = _SETTLED_TOLERANCE * largest if lam else 0.0, 0
-    settling = lam > 0 and relative_cost > _MAX_COST_TO_PIVOT
+def _solve(a: FloatArray, b: FloatArray, costs: FloatArray, lam: float, work: Workspace) -> float:
+    """Return the SR-EMD of one problem, or NaN at the limit of pivots."""
+    n, m = costs.shape
+    nodes = work.nodes
+    order = work.order
+    potentials = work.potentials[: n + m]
+    scaled = work.scaled_costs[: n * m].reshape(n, m)
+    largest_weight, mean_weight, balanced = _load_weights(a, b, nodes)
+    mean_cost = _load_costs(costs, lam or 1.0, scaled, work.bias)
+    if lam and balanced and mean_cost < _MIN_COST_TO_SETTLE * mean_weight:
+        lam = 0.0
+        _load_costs(costs, 1.0, scaled, work.bias)  # Times lam, they may even have underflowed.
+    start_tree(scaled, nodes, order, work.run, potentials, work.bias)
+
+    settling = lam > 0 and mean_cost > _MAX_COST_TO_PIVOT * mean_weight
+    tolerance = 1 / HUGE
     for potential in potentials:
         tolerance = max(tolerance, _PIVOT_TOLERANCE * abs(potential))
-    root = order[0]
-    for iteration in range(_PIVOT_LIMIT * (n + m)):
+    changed_root = order[0]
+    last_row = 0
+    limit = _PIVOT_LIMIT * (n + m)
+    for iteration in range(limit):
         if settling:
-            _settle(nodes, indices, potentials, root)
-            tolerance = _SETTLED_TOLERANCE * largest
-        i, j, scanned = _find_violation(c, potentials, tolerance, scanned)
-        if lam and not settling and (i < 0 or 5 * iteration > _PIVOT_LIMIT * (n + m)):
+            _settle(work, changed_root)
+            tolerance = _SETTLED_TOLERANCE * largest_weight
+        i, j, last_row = find_violation(scaled, potentials, tolerance, last_row)
+        if lam and not settling and (i < 0 or iteration > _MAX_SHARE_TO_PIVOT * limit):
             settling = True
             continue
         if i < 0:
-            moved = missed = 0.0
-            for node in range(n + m):
-                moved += nodes[node].flow * nodes[node].cost
-                missed += potentials[node] ** 2
-            return (moved + missed / 2) / lam if lam else moved
-        node, place, size = _enter(nodes, order, run, as_node(i), as_node(n + j), c[i, j])
-        record = nodes[node]
+            return _objective(nodes, potentials, lam)
+        row = np.uint32(i)
+        column = np.uint32(n + j)
+        moved, place, length = enter_edge(nodes, order, work.run, row, column, scaled[i, j])
         if settling:
-            root = root_of(nodes, node)
+            changed_root = root_of(nodes, moved)
         else:
-            change = potentials[record.parent] + record.sign * record.cost - potentials[node]
-            for member in order[place : place + size]:
-                potentials[member] += change
+            # The subtree that moved shifts as a whole, so that the new edge has no slack.
+            record = nodes[moved]
+            shift = potentials[record.parent] + record.sign * record.cost - potentials[moved]
+            for member in order[place : place + length]:
+                potentials[member] += shift
     return np.nan
+
+
+@loop_helper
+def _write_flows(nodes: Array, out: FloatArray) -> None:
+    """Write the flows of the forest into (n, m) zeros."""
+    n, m = out.shape
+    for node in range(n + m):
+        if nodes[node].parent != NO_PARENT:
+            parent = np.intp(nodes[node].parent)
+            row = node if node < n else parent
+            column = parent if node < n else node
+            out[row, column - n] = nodes[node].flow
 
 
 @jit
 def solve_pairs(
-    first: tuple[Array, Array],
-    second: tuple[Array, Array],
-    costs: Array,
+    first: Weights,
+    second: Weights,
+    costs: FloatArray,
     lam: float,
-    wanted: Array,
-    work: Work,
-    values: Array,
-    flows: Array,
+    wanted: BoolArray,
+    work: Workspace,
+    values: FloatArray,
+    flows: FloatArray,
 ) -> None:
-    """Solve the wanted pairs of two sets of (weights, starts), given all their components' costs.
+    """Solve the wanted pairs of two sets of mixtures, given the costs between all components.
 
     Flows are written too, unless that array is empty.
     """
-    (weights_a, starts_a), (weights_b, starts_b), nodes = first, second, work[0]
-    for p in range(len(starts_a) - 1):
-        for q in range(len(starts_b) - 1):
+    for p in range(len(first.starts) - 1):
+        for q in range(len(second.starts) - 1):
             if not wanted[p, q]:
                 continue
-            top, bottom, left, right = starts_a[p], starts_a[p + 1], starts_b[q], starts_b[q + 1]
-            a, b = weights_a[top:bottom], weights_b[left:right]
-            values[p, q] = solve(a, b, costs[top:bottom, left:right], lam, work)
-            for node in range(len(a) + len(b) if len(flows) else 0):
-                if nodes[node].parent != NO_PARENT:
-                    ends = node, np.intp(nodes[node].parent)
-                    flows[top + min(ends), left + max(ends) - len(a)] = nodes[node].flow
+            rows = slice(first.starts[p], first.starts[p + 1])
+            columns = slice(second.starts[q], second.starts[q + 1])
+            a = first.values[rows]
+            b = second.values[columns]
+            values[p, q] = _solve(a, b, costs[rows, columns], lam, work)
+            if len(flows):
+                _write_flows(work.nodes, flows[rows, columns])

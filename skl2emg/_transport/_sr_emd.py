@@ -1,29 +1,21 @@
 """SR-EMD between weight vectors, for one problem or for all pairs of two sets."""
 
-from typing import NamedTuple
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from skl2emg._compute import Array
-from skl2emg._transport._solver import solve_pairs, workspace
+from skl2emg._compute import BoolArray, FloatArray
+from skl2emg._transport._solver import Weights, solve_pairs, workspace
 
 # Weights that were normalised in float32 miss 1 by up to about this.
 _FLOAT32_ROUNDING = 1e-5
+# Between unequal totals the solver compares lam x cost to 1e-15 of a weight. Below this share of a
+# weight that leaves too few digits to choose between routes.
+_MIN_RESOLVED_COST = 1e-6
+# POT's default of 100,000 is too few for large problems.
 _MAX_POT_PIVOTS = 10**7
 
 
-class Weights(NamedTuple):
-    """The weights of several mixtures in one array, and where each starts and the last ends."""
-
-    values: Array
-    starts: Array
-
-    def of(self, index: int) -> slice:
-        """Return the components of one mixture."""
-        return slice(self.starts[index], self.starts[index + 1])
-
-
-def _pot_emd(a: Array, b: Array, costs: Array) -> float:
+def _pot_emd(a: FloatArray, b: FloatArray, costs: FloatArray) -> float:
     """Return POT's exact EMD, for a pair on which our simplex reached its limit of pivots."""
     import ot  # It takes a second to import.
 
@@ -36,34 +28,63 @@ def _pot_emd(a: Array, b: Array, costs: Array) -> float:
 def transport(
     a: Weights,
     b: Weights,
-    costs: Array,
+    costs: FloatArray,
     lam: float,
-    wanted: Array | None = None,
+    wanted: BoolArray | None = None,
     flows: bool = False,
-) -> tuple[Array, Array]:
-    """Return the values of all pairs, or 0 where not wanted, and perhaps the flows.
+) -> tuple[FloatArray, FloatArray]:
+    """Solve the SR-EMD between every mixture of one set and every mixture of another.
 
-    With ``lam=0`` the values are the exact EMD's.
+    Parameters
+    ----------
+    a, b : Weights
+        The two sets.
+    costs : array of shape (len(a.values), len(b.values))
+        The costs between all their components.
+    lam : float
+        As in `sr_emd`, or 0 for the exact EMD between equal totals.
+    wanted : array of bool, of the shape of the values, optional
+        The pairs to solve; all by default.
+    flows : bool, default=False
+        Whether to return the flows.
+
+    Returns
+    -------
+    values : array of shape (mixtures in a, mixtures in b)
+        The distances, and 0 where they are not wanted.
+    plan : array of the shape of the costs
+        The flows. It is empty unless they are asked for.
     """
+    # One sum finds NaN, infinity, and a product with lam that would overflow.
     if not np.isfinite((lam or 1) * costs.sum()):
         raise ValueError("Costs must be finite.")
     values = np.zeros((len(a.starts) - 1, len(b.starts) - 1))
     plan = np.zeros(costs.shape if flows else (0, 0))
+    if wanted is None:
+        wanted = np.ones(values.shape, bool)
     work = workspace(np.diff(a.starts).max(), np.diff(b.starts).max())
-    wanted = np.ones(values.shape, bool) if wanted is None else wanted
-    solve_pairs(
-        tuple(a), tuple(b), np.ascontiguousarray(costs), float(lam), wanted, work, values, plan
-    )
-    if (stalled := np.isnan(values)).any():
+    solve_pairs(a, b, np.ascontiguousarray(costs), float(lam), wanted, work, values, plan)
+    stalled = np.isnan(values)
+    if stalled.any():
         if lam:
             raise RuntimeError("The SR-EMD solver reached its limit of pivots without converging.")
         for p, q in np.argwhere(stalled):
-            values[p, q] = _pot_emd(a.values[a.of(p)], b.values[b.of(q)], costs[a.of(p), b.of(q)])
+            rows = a.of(p)
+            columns = b.of(q)
+            values[p, q] = _pot_emd(a.values[rows], b.values[columns], costs[rows, columns])
     return values, plan
 
 
-def _one_problem(a: Array, b: Array, cost: Array, lam: float, flows: bool) -> tuple[Array, Array]:
-    a, b, cost = (np.array(array, float, order="C") for array in (a, b, cost))
+def _alone(weights: FloatArray) -> Weights:
+    return Weights(weights, np.array([0, len(weights)]))
+
+
+def _solve_one(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> tuple[float, FloatArray]:
+    """Check one problem, and return its value and its flows."""
+    # Copies are writable and in C order, so the solver is compiled only once.
+    a = np.array(a, float)
+    b = np.array(b, float)
+    cost = np.array(cost, float, order="C")
     if a.ndim != 1 or b.ndim != 1 or cost.shape != (len(a), len(b)) or not cost.size:
         raise ValueError(
             f"Weights of shapes (n,) and (m,) need costs of shape (n, m); got {a.shape}, {b.shape} "
@@ -75,21 +96,33 @@ def _one_problem(a: Array, b: Array, cost: Array, lam: float, flows: bool) -> tu
         if not 0 <= array.min() <= array.max() < np.inf:
             raise ValueError(f"{name} must be finite and not negative, and have no NaN.")
     # Unequal totals add a term that grows as 1 / lam, which rounding should not cause.
-    totals = a.sum(), b.sum()
-    if all(abs(total - 1) < _FLOAT32_ROUNDING for total in totals):
-        a, b = a / totals[0], b / totals[1]
-    sides = (Weights(side, np.array([0, len(side)])) for side in (a, b))
-    return transport(next(sides), next(sides), cost, lam, flows=flows)
+    total_a = a.sum()
+    total_b = b.sum()
+    normalised = max(abs(total_a - 1), abs(total_b - 1)) < _FLOAT32_ROUNDING
+    if normalised:
+        a = a / total_a
+        b = b / total_b
+    values, plan = transport(_alone(a), _alone(b), cost, lam, flows=True)
+    value = values.item()
+    if not normalised and lam * cost.max() < _MIN_RESOLVED_COST * max(a.max(), b.max()):
+        # The marginals are right, and the optimal flows are the EMD's between those.
+        rough_plan = plan
+        sent = _alone(rough_plan.sum(axis=1))
+        received = _alone(rough_plan.sum(axis=0))
+        _, plan = transport(sent, received, cost, 0.0, flows=True)
+        value += float(np.vdot(cost, plan - rough_plan))
+    return value, plan
 
 
-def sr_emd(a: Array, b: Array, cost: Array, lam: float) -> float:
+def sr_emd(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> float:
     """Return the sparse-representation Earth Mover's Distance, exactly.
 
     The value is the minimum over flows ``Z >= 0`` of::
 
         <cost, Z> + (|a - Z 1|^2 + |b - Z^T 1|^2) / (2 lam)
 
-    which is the poster's objective divided by ``lam``. It tends to the EMD as ``lam`` goes to 0.
+    which is the poster's objective divided by ``lam``. For equal totals it tends to the EMD as
+    ``lam`` goes to 0, and is the EMD once ``lam * cost`` is lost in the weights' rounding.
     Mass that is too costly to move is left where it is, which is what makes it robust.
 
     Parameters
@@ -109,16 +142,26 @@ def sr_emd(a: Array, b: Array, cost: Array, lam: float) -> float:
     float
         The distance.
 
+    See Also
+    --------
+    sr_emd_plan : The optimal flows.
+    MixtureDistance : SR-EMD between all pairs of two lists of mixtures.
+
+    References
+    ----------
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching
+    with Gaussian Mixture Models", ICCV 2013.
+
     Examples
     --------
     >>> from skl2emg import sr_emd
     >>> round(sr_emd([0.5, 0.5], [1.0], [[1.0], [3.0]], lam=1e-6), 4)
     2.0
     """
-    return float(_one_problem(a, b, cost, lam, False)[0][0, 0])
+    return _solve_one(a, b, cost, lam)[0]
 
 
-def sr_emd_plan(a: Array, b: Array, cost: Array, lam: float) -> Array:
+def sr_emd_plan(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> FloatArray:
     """Return the optimal flows of `sr_emd`, which are also its gradient by the costs.
 
     Parameters
@@ -131,6 +174,10 @@ def sr_emd_plan(a: Array, b: Array, cost: Array, lam: float) -> Array:
     array of shape (n, m)
         The flows, of which at most n + m - 1 are not zero.
 
+    See Also
+    --------
+    sr_emd : The value of these flows.
+
     Examples
     --------
     >>> from skl2emg import sr_emd_plan
@@ -138,4 +185,4 @@ def sr_emd_plan(a: Array, b: Array, cost: Array, lam: float) -> Array:
     array([[0.7],
            [0. ]])
     """
-    return _one_problem(a, b, cost, lam, True)[1]
+    return _solve_one(a, b, cost, lam)[1]

@@ -1,9 +1,11 @@
 import numpy as np
+import oracles
 import ot
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
 
-from skl2emg import sr_emd, sr_emd_plan
+from skl2emg import MixtureDistance, sr_emd, sr_emd_plan
 from skl2emg._transport import _sr_emd
 
 
@@ -50,6 +52,57 @@ def test_it_rises_to_the_emd_as_lam_falls(rng, kind):
         values = [sr_emd(a, b, cost, lam) for lam in (1, 0.1, 1e-3, 1e-9)]
         assert (np.diff(values) > -1e-12).all()
         assert values[-1] == pytest.approx(ot.emd2(a, b, cost), abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["plain", "large", "ties"])
+@pytest.mark.parametrize(
+    ("lam", "scale"),
+    [
+        *((lam, 1) for lam in (1e-12, 1e-14, 1e-15, 1e-16, 1e-17, 1e-20, 1e-40, 5e-324)),
+        (0.1, 1e-15),
+        (0.1, 1e-30),
+        (1e-200, 1e-200),
+        (1e-30, 1e10),
+    ],
+)
+def test_a_tiny_lam_times_cost_gives_the_emd(rng, kind, lam, scale):
+    for _ in range(20):
+        a, b, cost = problem(rng, kind)
+        expected = pytest.approx(ot.emd2(a, b, cost), rel=1e-8, abs=1e-12)
+        assert sr_emd(a, b, scale * cost, lam) / scale == expected
+        assert sr_emd(7 * a, 7 * b, scale * cost, lam) / scale / 7 == expected
+        flows = sr_emd_plan(a, b, scale * cost, lam)
+        assert np.vdot(flows, cost) == expected
+        assert_allclose(np.r_[flows.sum(axis=1), flows.sum(axis=0)], np.r_[a, b], atol=1e-9)
+
+
+@pytest.mark.parametrize("lam", [1e-13, 1e-16, 1e-40])
+def test_unequal_totals_at_a_tiny_lam_still_take_the_cheapest_routes(rng, lam):
+    for _ in range(30):
+        a, b, cost = problem(rng, "large")
+        # Every column gains the same amount, and every row loses it, or all that it has.
+        gain = brentq(
+            lambda t, a=a, b=b: (3 * a - t).clip(0).sum() - (b + t).sum(), 0, 3, xtol=1e-16
+        )
+        sent, received = (3 * a - gain).clip(0), b + gain
+        flows = sr_emd_plan(3 * a, b, cost, lam)
+        assert_allclose(flows.sum(axis=1), sent, atol=1e-10)
+        assert np.vdot(flows, cost) == pytest.approx(ot.emd2(sent, received, cost), rel=1e-8)
+        missed = np.r_[3 * a - sent, b - received]
+        assert sr_emd(3 * a, b, cost, lam) == pytest.approx(missed @ missed / (2 * lam))
+
+
+def test_each_pair_of_a_batch_has_its_own_scale(rng):
+    a, b, cost = problem(rng, "large")
+    twice = _sr_emd.Weights(np.r_[b, b], np.array([0, len(b), 2 * len(b)]))
+    values, _ = _sr_emd.transport(_sr_emd._alone(a), twice, np.c_[cost, 1e-25 * cost], 0.1)
+    assert_allclose(values[0], [sr_emd(a, b, cost, 0.1), 1e-25 * ot.emd2(a, b, cost)])
+
+
+def test_mixtures_at_a_tiny_lam_are_at_their_emd(rng):
+    mixtures = oracles.mixtures(rng, 4, 3, [3, 5, 4, 6], False)
+    exact = MixtureDistance(lam=1e-10).fit_transform(mixtures)
+    assert_allclose(MixtureDistance(lam=1e-30).fit_transform(mixtures), exact, rtol=1e-7)
 
 
 def test_float32_weights_count_as_normalised(rng):
