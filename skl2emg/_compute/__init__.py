@@ -1,5 +1,6 @@
 """Compilation, SIMD and devices: the only code that knows Numba's or llvmlite's internals."""
 
+from skl2emg._compute import _lowering  # noqa: F401  (It registers the lanes with Numba.)
 from skl2emg._compute._arrays import Array, BoolArray, FloatArray, IntArray
 from skl2emg._compute._cpu import Device, Kernel
 from skl2emg._compute._devices import CPU, device_of, get_device
@@ -15,6 +16,7 @@ from skl2emg._compute._simd import (
     lowest_bit,
     padded,
     scratch,
+    sqrt,
     starting_at,
 )
 
@@ -44,5 +46,6 @@ __all__ = [
     "product",
     "scratch",
     "source_digest",
+    "sqrt",
     "starting_at",
 ]

@@ -1,7 +1,7 @@
 """The few primitives that differ between a CPU and a GPU.
 
 Algorithms are written once, over a device's array module ``xp``, its filters and its way of
-launching the lane kernels that `skl2emg._simd` describes.
+launching the lane kernels that `_simd` describes.
 """
 
 import sys

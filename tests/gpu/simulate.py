@@ -8,16 +8,12 @@ import.
 import os
 import sys
 import types
-from unittest import mock
 
 os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 
 import numpy as np
 from numba import cuda
-from numba.cuda.simulator.kernel import FakeCUDAKernel
 from scipy import ndimage
-
-from skl2emg._numerics import _lane_algebra
 
 
 def nested(function, value):
@@ -99,8 +95,6 @@ def install():
         scipy=module("cupyx.scipy", object, ndimage=module("cupyx.scipy.ndimage", ndimage)),
     )
     cuda.as_cuda_array = lambda array: array.data
-    # A GPU gives NaN where Python's math raises.
-    FakeCUDAKernel.__call__ = mock.patch.object(_lane_algebra, "math", np)(FakeCUDAKernel.__call__)
 
 
 if __name__ == "__main__":
