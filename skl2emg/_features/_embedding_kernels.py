@@ -1,27 +1,32 @@
 """The embeddings as lane kernels: from packed Gaussians to float32 descriptors.
 
 A packed Gaussian is one column, holding the lower triangle of [Sigma, mu; mu^T, count]. Each
-kernel forms one packed matrix, and a *layout* says which of its entries the descriptor lists,
-and with which weights. The paper's upper triangular A becomes lower triangular when its rows
-and columns are reversed, so the kernels work on that, and their layouts reverse it back.
+embedding's *form* turns that into one packed matrix, and its *listing* says which of the entries
+make the descriptor, and with which weights. `skl2emg.geometry.embed` is the definition.
+
+The paper's upper triangular A becomes lower triangular when its rows and columns are reversed, so
+the forms work on that, and their listings reverse it back.
 """
 
 import math
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array, Column, Kernel, column, device_of, helper
+from skl2emg._compute import Column, Device, FloatArray, IntArray, Kernel, column, device_of, helper
 from skl2emg._numerics import (
     cholesky,
+    copy_entries,
     embed_diagonal,
     logarithm_rule,
+    lower_triangular_log,
     row,
     scratch_size,
     spectral,
     symmetric_log,
+    trace_of,
     triangle,
-    triangular_log,
     unpack,
 )
 from skl2emg.geometry import embed
@@ -33,6 +38,8 @@ _SYMMETRIC_RANGE = 1e9
 _TRIANGULAR_RANGE = 1e5
 # Its error is about 1e-5 of the result's length, which is unbounded.
 _MAX_TRIANGULAR_LENGTH = 80.0
+# A Cholesky factor needs eigenvalues of at least this share of the largest.
+_MIN_EIGENVALUE_SHARE = 8 * np.finfo(float).eps
 
 
 @helper
@@ -49,10 +56,12 @@ def _second_moments(gaussian: Column, matrix: Column, n: int) -> None:
 @helper
 def _reversed_affine(gaussian: Column, matrix: Column, n: int) -> None:
     """Form A = [Z, mu; 0, 1] with its rows and columns reversed."""
+    # Reversed, Z is the lower Cholesky factor of the reversed Sigma.
     for i in range(n):
         for j in range(i + 1):
             matrix[row(i) + j] = gaussian[row(n - 1 - j) + n - 1 - i]
     cholesky(matrix, n, n)
+    # Move it one row down and one column right, to make room for the first column, [1, mu].
     for i in range(n - 1, -1, -1):
         for j in range(i + 1):
             matrix[row(i + 1) + j + 1] = matrix[row(i) + j]
@@ -60,17 +69,17 @@ def _reversed_affine(gaussian: Column, matrix: Column, n: int) -> None:
     matrix[0] = 1.0
 
 
-# Each of these takes (gaussian, doubles, singles, n, rule), and leaves its matrix in singles.
+# The forms. Each works in ``doubles``, and leaves its matrix at the start of ``out``.
 
 
 @helper
-def _ie_left(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
+def _ie_left(gaussian: Column, doubles: Column, out: Column, n: int, rule: FloatArray) -> None:
     _second_moments(gaussian, doubles, n)
-    symmetric_log(doubles, singles, n + 1, rule)
+    symmetric_log(doubles, out, n + 1, rule)
 
 
 @helper
-def _ie_right(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
+def _ie_right(gaussian: Column, doubles: Column, out: Column, n: int, rule: FloatArray) -> None:
     _reversed_affine(gaussian, doubles, n)
     for i in range(n + 1):  # A^T A, in place: entry (i, j) reads only rows from i on.
         for j in range(i + 1):
@@ -78,64 +87,59 @@ def _ie_right(gaussian: Column, doubles: Column, singles: Column, n: int, rule: 
             for k in range(i + 1, n + 1):
                 total += doubles[row(k) + i] * doubles[row(k) + j]
             doubles[row(i) + j] = total
-    symmetric_log(doubles, singles, n + 1, rule)
+    symmetric_log(doubles, out, n + 1, rule)
 
 
 @helper
-def _de(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
+def _de(gaussian: Column, doubles: Column, out: Column, n: int, rule: FloatArray) -> None:
     _reversed_affine(gaussian, doubles, n)
-    triangular_log(doubles, singles, n + 1, rule)
+    lower_triangular_log(doubles, out, n + 1, rule)
 
 
 @helper
-def _covariance(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
-    for k in range(row(n)):
-        doubles[k] = gaussian[k]
-    symmetric_log(doubles, singles, n, rule)
+def _covariance(gaussian: Column, doubles: Column, out: Column, n: int, rule: FloatArray) -> None:
+    copy_entries(gaussian, doubles, row(n))
+    symmetric_log(doubles, out, n, rule)
 
 
 @helper
-def _skovgaard(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
-    for k in range(row(n + 1)):
-        singles[k] = gaussian[k]
+def _skovgaard(gaussian: Column, doubles: Column, out: Column, n: int, rule: FloatArray) -> None:
+    copy_entries(gaussian, out, row(n + 1))
 
 
 @helper
-def _gong(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
-    for k in range(row(n + 1)):
-        doubles[k] = gaussian[k]
+def _gong(gaussian: Column, doubles: Column, out: Column, n: int, rule: FloatArray) -> None:
+    copy_entries(gaussian, doubles, row(n + 1))
     cholesky(doubles, n, n)
-    for k in range(row(n + 1)):
-        singles[k] = doubles[k]
+    copy_entries(doubles, out, row(n + 1))
 
 
 @helper
-def _calvo(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
+def _calvo(gaussian: Column, doubles: Column, out: Column, n: int, rule: FloatArray) -> None:
     _second_moments(gaussian, doubles, n)
-    for k in range(row(n + 1)):
-        singles[k] = doubles[k]
+    copy_entries(doubles, out, row(n + 1))
 
 
 @helper
-def _lovric(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
-    _gong(gaussian, doubles, singles, n, rule)
+def _lovric(gaussian: Column, doubles: Column, out: Column, n: int, rule: FloatArray) -> None:
+    # The matrix of second moments has Sigma's determinant.
+    copy_entries(gaussian, doubles, row(n))
+    cholesky(doubles, n, n)
     root_determinant = doubles[0]
     for i in range(1, n):
         root_determinant *= doubles[row(i) + i]
     scale = math.exp(-2.0 * math.log(root_determinant) / (n + 1))
     _second_moments(gaussian, doubles, n)
     for k in range(row(n + 1)):
-        singles[k] = scale * doubles[k]
+        out[k] = scale * doubles[k]
 
 
 @helper
-def _lovric_loge(gaussian: Column, doubles: Column, singles: Column, n: int, rule: Array) -> None:
-    _ie_left(gaussian, doubles, singles, n, rule)
-    log_determinant = singles[0]
-    for i in range(1, n + 1):
-        log_determinant += singles[row(i) + i]
+def _lovric_loge(gaussian: Column, doubles: Column, out: Column, n: int, rule: FloatArray) -> None:
+    _ie_left(gaussian, doubles, out, n, rule)
+    log_determinant = trace_of(out, n + 1)
     for i in range(n + 1):
-        singles[row(i) + i] -= log_determinant / (n + 1)
+        out[row(i) + i] -= log_determinant / (n + 1)
 
 
 _FORMS = {
@@ -154,86 +158,118 @@ _FORMS = {
 
 
 @helper
-def _list_entries(
-    matrix: Column, descriptor: Column, entries: Array, weights: Array, check: Column
-) -> None:
-    total = 0.0
+def _list_entries(matrix: Column, entries: IntArray, weights: FloatArray, out: Column) -> None:
+    """Write the descriptor, and after it its squared length."""
+    squared_length = 0.0
     for k in range(len(entries)):
         value = matrix[entries[k]] * weights[k]
-        descriptor[k] = value
-        total += value * value
-    check[0] = total
+        out[k] = value
+        squared_length += value * value
+    out[len(entries)] = squared_length
 
 
+@cache
 def _kernel_for(form: Kernel) -> Kernel:
     def kernel(
         problem: int,
         doubles: Column,
         singles: Column,
-        gaussians: Array,
+        gaussians: FloatArray,
         n: int,
-        rule: Array,
-        entries: Array,
-        weights: Array,
-        out: Array,
+        rule: FloatArray,
+        entries: IntArray,
+        weights: FloatArray,
+        out: FloatArray,
     ) -> None:
         form(column(gaussians, problem, 0), doubles, singles, n, rule)
-        descriptor = column(out, problem, 0)
-        _list_entries(singles, descriptor, entries, weights, descriptor[len(entries) :])
+        _list_entries(singles, entries, weights, column(out, problem, 0))
 
+    # Compiled code is cached under this name.
     kernel.__name__ = f"embed{form.__name__}"
     return helper(kernel)
 
 
-KERNELS = {form: _kernel_for(form) for form in set(_FORMS.values())}
+KERNELS = {embedding: _kernel_for(form) for embedding, form in _FORMS.items()}
 
 
 @cache
-def _layout(embedding: str, n: int) -> tuple[Array, Array]:
-    """Return the packed entries that a descriptor lists, and their weights."""
+def _listing(embedding: str, n: int) -> tuple[IntArray, FloatArray]:
+    """Return the entries of the form's packed matrix that a descriptor lists, and their weights."""
+    mean_entries = row(n) + np.arange(n)
     if embedding == "gong":
-        return np.r_[row(n) + np.arange(n), : row(n)], np.ones(row(n) + n, np.float32)
-    without_border = embedding in ("covariance", "skovgaard", "amari")
-    i, j, weights = triangle(n if without_border else n + 1)
-    entries = row(n - i) + n - j if embedding in ("de", "ie-right") else row(j) + i
-    if embedding == "de":
-        entries, weights = entries[:-1], np.ones(len(entries) - 1)
-    elif embedding in ("skovgaard", "amari"):
-        entries, weights = np.r_[row(n) + np.arange(n), entries], np.r_[np.ones(n), weights]
-    halved = embedding in ("auto", "ie-left", "ie-right")
-    return entries, (weights / (2 if halved else 1)).astype(np.float32)
+        return np.r_[mean_entries, np.arange(row(n))], np.ones(n + row(n))
+    # Descriptors list an upper triangle row by row, whose entry (i, j) is packed as (j, i).
+    if embedding in ("covariance", "skovgaard", "amari"):
+        i, j, weights = triangle(n)
+        if embedding == "covariance":
+            return row(j) + i, weights
+        return np.r_[mean_entries, row(j) + i], np.r_[np.ones(n), weights]
+    i, j, weights = triangle(n + 1)
+    reversed_entries = row(n - i) + n - j
+    if embedding == "de":  # The corner of log A is always 0.
+        return reversed_entries[:-1], np.ones(len(weights) - 1)
+    if embedding == "ie-right":
+        return reversed_entries, weights / 2
+    return row(j) + i, weights / 2 if embedding in ("auto", "ie-left") else weights
+
+
+class _Launch(NamedTuple):
+    """All that one embedding's kernel needs besides the Gaussians, with its arrays on a device."""
+
+    rule: FloatArray
+    entries: IntArray
+    weights: FloatArray
+    scratch_size: int
+    max_squared_length: float
+    """A descriptor that is not shorter than this, or is NaN, cannot be trusted."""
+
+
+@cache
+def _prepare_launch(device: Device, embedding: str, n: int) -> _Launch:
+    triangular = embedding == "de"
+    rule = logarithm_rule(_TRIANGULAR_RANGE if triangular else _SYMMETRIC_RANGE)
+    entries, weights = _listing(embedding, n)
+    return _Launch(
+        rule=device.xp.asarray(rule),
+        entries=device.xp.asarray(entries),
+        weights=device.xp.asarray(weights, np.float32),
+        scratch_size=scratch_size(n + 1, rule),
+        max_squared_length=_MAX_TRIANGULAR_LENGTH**2 if triangular else np.inf,
+    )
 
 
 def descriptor_length(embedding: str, n: int, diagonal: bool) -> int:
     """Return the length of the descriptor of an n-dimensional Gaussian."""
-    return 2 * n if diagonal else len(_layout(embedding, n)[0])
+    if diagonal:
+        return 2 * n
+    entries, _ = _listing(embedding, n)
+    return len(entries)
+
+
+def _floored(least_variance: float, eigenvalues: FloatArray) -> FloatArray:
+    """Lift the eigenvalues that rounding has pushed below what a Cholesky factor needs."""
+    floors = np.maximum(least_variance, _MIN_EIGENVALUE_SHARE * eigenvalues[..., -1:])
+    return np.maximum(eigenvalues, floors)
 
 
 def embed_packed(
-    packed: Array, count: int, n: int, embedding: str, diagonal: bool, least_variance: float
-) -> Array:
+    packed: FloatArray, count: int, n: int, embedding: str, diagonal: bool, least_variance: float
+) -> FloatArray:
     """Embed the first ``count`` columns of a padded array, as (length, count) float32."""
     device = device_of(packed)
     xp = device.xp
     if diagonal:
-        single = packed[:, :count].astype(xp.float32)
-        return embed_diagonal(single[n:-1], single[:n], 0)
-    entries, weights = _layout(embedding, n)
-    rule = logarithm_rule(_TRIANGULAR_RANGE if embedding == "de" else _SYMMETRIC_RANGE)
+        means, variances = unpack(packed[:, :count].astype(xp.float32), n, diagonal)
+        return embed_diagonal(means.T, variances.T, axis=0)
+    rule, entries, weights, size, max_squared_length = _prepare_launch(device, embedding, n)
     out = device.empty((len(entries) + 1, packed.shape[1]), np.float32)
-    constants = map(xp.asarray, (rule, entries, weights))
-    sizes = (scratch_size(n + 1, rule),) * 2
-    device.launch(KERNELS[_FORMS[embedding]], count, sizes, packed, n, *constants, out)
-    # The last row holds squared lengths, or NaN out of the rule's range. Those take the definition.
-    longest = _MAX_TRIANGULAR_LENGTH if embedding == "de" else np.inf
-    if not out[-1, :count].max() < longest**2:
-        failed = xp.flatnonzero(~(out[-1, :count] < longest**2))
-        means, covariances = unpack(device.download(packed[:, failed]), n, False)
-        covariances = spectral(lambda values: _floored(values, least_variance), covariances)
-        out[:-1, failed] = xp.asarray(embed(means, covariances, embedding).T)
-    return out[:-1, :count]
-
-
-def _floored(values: Array, least: float) -> Array:
-    """Lift the eigenvalues that rounding has pushed below what a Cholesky factor needs."""
-    return np.maximum(values, np.maximum(least, 8 * np.finfo(float).eps * values[..., -1:]))
+    device.launch(KERNELS[embedding], count, (size, size), packed, n, rule, entries, weights, out)
+    descriptors = out[:-1, :count]
+    squared_lengths = out[-1, :count]
+    # The few Gaussians that lie out of the rule's range take the definition.
+    if not squared_lengths.max() < max_squared_length:
+        failed = xp.flatnonzero(~(squared_lengths < max_squared_length))
+        means, covariances = unpack(device.download(packed[:, failed]), n, diagonal)
+        covariances = spectral(partial(_floored, least_variance), covariances)
+        descriptors[:, failed] = xp.asarray(embed(means, covariances, embedding).T)
+    return descriptors

@@ -5,13 +5,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array
+from skl2emg._compute import FloatArray
 from skl2emg._mixtures._mixture import Mixture
-from skl2emg._numerics import Parameters, Workspace, _em, full_covariances, kmeans, workspace
+from skl2emg._numerics import (
+    Parameters,
+    Workspace,
+    converge,
+    diagonal_of,
+    full_covariances,
+    kmeans,
+    maximise,
+    mean_start,
+    merge_closest,
+    one_gaussian,
+    score,
+    workspace,
+)
 
-_N_TRIALS, _MIN_TRIAL_POINTS = 8, 1000
+# k-means only has to give EM a start.
+_KMEANS_ITERATIONS = 8
+_KMEANS_TOLERANCE = 5e-3
+# EM finds a local optimum, so several starts are tried, each on a sample of the points.
+_N_TRIALS = 8
+_MIN_TRIAL_POINTS = 1000
+_TRIAL_POINTS_PER_PARAMETER = 3
+# On a larger share of the points, the trials would cost more than the fit itself.
+_MAX_TRIAL_SHARE = 0.25
 # Fits that are only compared with each other stop at this many times the tolerance.
-_ROUGH = 10
+_ROUGH_FACTOR = 10
 
 
 class EMSettings(NamedTuple):
@@ -23,97 +44,95 @@ class EMSettings(NamedTuple):
     reg_covar: float
     max_iter: int
     tol: float
+    """The least gain of a step, in nats for each point and feature."""
+
+
+class _Fit(NamedTuple):
+    mixture: Parameters
+    log_likelihood: float
+    """The mean over the points."""
+
+    @property
+    def size(self) -> int:
+        return len(self.mixture.weights)
 
 
 def count_parameters(n: int, diagonal: bool) -> int:
-    """Return the free numbers of one component: its weight, mean and covariance."""
-    return 1 + n + (n if diagonal else n * (n + 1) // 2)
+    """Return the free numbers of one component: its covariance, mean and weight."""
+    return mean_start(n, diagonal) + n + 1
 
 
-def _centred(points: Array) -> tuple[Array, Array]:
+def _centred(points: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the points' mean, and C-ordered float32 rows around it."""
     origin = points.mean(axis=0)
     return origin, (points - origin).astype(np.float32, order="C", copy=False)
 
 
-def _take(mixture: Parameters, components: Array) -> Parameters:
-    return mixture[0][components], mixture[1][components], mixture[2][components]
-
-
-def _converged(
-    space: Workspace, mixture: Parameters, settings: EMSettings, rough: bool
-) -> tuple[Parameters, float]:
-    """Improve a mixture in place. Return what is left of it, and its mean log-likelihood."""
-    tol = settings.tol * space.rows.shape[1] * (_ROUGH if rough else 1)
-    size, score = _em.converge(space, mixture, int(settings.max_iter), float(tol))
-    return _take(mixture, slice(size)), score
-
-
-def _merged(space: Workspace, mixture: Parameters) -> Parameters:
-    """Return a copy with one component fewer. The merged one comes last."""
-    size = len(mixture[0])
-    mixture = _take(mixture, np.arange(size))
-    pair = _em.merge_closest(mixture, space.factor, np.empty(size))
-    return _take(mixture, np.array([*(k for k in range(size) if k not in pair), pair[0]]))
+def _improve(space: Workspace, mixture: Parameters, settings: EMSettings, rough: bool) -> _Fit:
+    """Run EM on a mixture, in place."""
+    tol = settings.tol * space.rows.shape[1] * (_ROUGH_FACTOR if rough else 1)
+    size, log_likelihood = converge(space, mixture, int(settings.max_iter), float(tol))
+    return _Fit(mixture.take(slice(size)), log_likelihood)
 
 
 def _from_kmeans(space: Workspace, size: int, rng: np.random.Generator) -> Parameters:
-    centres, labels = kmeans(space.rows, size, rng, 8, 5e-3)
-    space.scores[:size, : len(labels)] = labels == np.arange(size)[:, None]
-    mixture = np.empty(size), centres.astype(float), np.empty((size, *space.factor.shape))
-    return _take(mixture, slice(_em.maximise(space, mixture, size)))
+    """Return the Gaussians of k-means' clusters, less those that are empty."""
+    count, n = space.rows.shape
+    centres, labels = kmeans(space.rows, size, rng, _KMEANS_ITERATIONS, _KMEANS_TOLERANCE)
+    space.scores[:size, :count] = labels == np.arange(size)[:, None]  # Posteriors of 0 or 1.
+    mixture = Parameters(np.empty(size), centres.astype(float), np.empty((size, n, n)))
+    n_kept = maximise(space, mixture, size)
+    return mixture.take(slice(n_kept))
 
 
-def _start(space: Workspace, settings: EMSettings, rng: np.random.Generator) -> Parameters:
+def _start(
+    space: Workspace, size: int, settings: EMSettings, rng: np.random.Generator
+) -> Parameters:
     """Start from k-means or, where points abound, from the best of a few fits to some of them."""
-    (count, n), size = space.rows.shape, min(int(settings.n_components), len(space.rows))
-    n_some = max(_MIN_TRIAL_POINTS, 3 * size * count_parameters(n, settings.diagonal))
-    if count < 4 * n_some or settings.mdl:
+    count, n = space.rows.shape
+    n_parameters = size * count_parameters(n, settings.diagonal)
+    n_trial_points = max(_MIN_TRIAL_POINTS, _TRIAL_POINTS_PER_PARAMETER * n_parameters)
+    # MDL starts with too many components and merges them, which escapes local optima too.
+    if settings.mdl or n_trial_points > _MAX_TRIAL_SHARE * count:
         return _from_kmeans(space, size, rng)
-    rows = space.rows[rng.choice(count, n_some, replace=False)]
-    some = workspace(rows, size, settings.diagonal, settings.reg_covar)
-    starts = (_from_kmeans(some, size, rng) for _ in range(_N_TRIALS))
-    trials = (_converged(some, start, settings, rough=True) for start in starts)
-    return max(trials, key=lambda trial: trial[1])[0]
+    sample = space.rows[rng.choice(count, n_trial_points, replace=False)]
+    trial_space = workspace(sample, size, settings.diagonal, settings.reg_covar)
+    trials = []
+    for _ in range(_N_TRIALS):
+        start = _from_kmeans(trial_space, size, rng)
+        trials.append(_improve(trial_space, start, settings, rough=True))
+    return max(trials, key=lambda trial: trial.log_likelihood).mixture
 
 
-def _one_gaussian(rows: Array, settings: EMSettings) -> Parameters:
+def _fit_several(rows: FloatArray, settings: EMSettings, rng: np.random.Generator) -> Parameters:
     count, n = rows.shape
-    bordered = np.ones((count, n + 1), np.float32)
-    bordered[:, :n] = rows
-    mean, covariance, sums = np.zeros(n), np.empty((n, n)), (bordered.T @ bordered).astype(float)
-    _em.to_gaussian(sums, bool(settings.diagonal), float(settings.reg_covar), mean, covariance)
-    return np.ones(1), mean[None], covariance[None]
-
-
-def _several(rows: Array, settings: EMSettings, rng: np.random.Generator) -> Parameters:
-    count, n = rows.shape
-    space = workspace(
-        rows, min(settings.n_components, count), settings.diagonal, settings.reg_covar
-    )
-    fits = [_converged(space, _start(space, settings, rng), settings, rough=settings.mdl)]
-    while settings.mdl and len(fits[-1][0][0]) > 1:
-        fits.append(_converged(space, _merged(space, fits[-1][0]), settings, rough=True))
+    size = min(int(settings.n_components), count)
+    space = workspace(rows, size, settings.diagonal, settings.reg_covar)
+    start = _start(space, size, settings, rng)
+    fits = [_improve(space, start, settings, rough=settings.mdl)]
+    while settings.mdl and fits[-1].size > 1:
+        fits.append(_improve(space, merge_closest(fits[-1].mixture), settings, rough=True))
     # Rissanen's description length, less what is the same for every size.
     price = count_parameters(n, settings.diagonal) * math.log(count * n) / 2
-    return min(fits, key=lambda fit: len(fit[0][0]) * price - fit[1] * count)[0]
+    return min(fits, key=lambda fit: fit.size * price - fit.log_likelihood * count).mixture
 
 
-def fit_mixture(points: Array, settings: EMSettings, rng: np.random.Generator) -> Mixture:
+def fit_mixture(points: FloatArray, settings: EMSettings, rng: np.random.Generator) -> Mixture:
     """Fit (N, n) points. With ``mdl``, merge down to one component and keep the best size."""
-    origin, rows = _centred(points)
-    weights, means, covariances = (
-        _several(rows, settings, rng)
-        if settings.n_components > 1
-        else _one_gaussian(rows, settings)
-    )
-    covariances = covariances.diagonal(axis1=1, axis2=2) if settings.diagonal else covariances
-    return Mixture(weights, means + origin, covariances)
+    if settings.n_components == 1:
+        weights, means, covariances = one_gaussian(points, settings.diagonal, settings.reg_covar)
+    else:
+        origin, rows = _centred(points)
+        weights, centred_means, covariances = _fit_several(rows, settings, rng)
+        means = centred_means + origin
+    return Mixture(weights, means, diagonal_of(covariances) if settings.diagonal else covariances)
 
 
-def log_densities(mixture: Mixture, points: Array) -> Array:
+def log_densities(mixture: Mixture, points: FloatArray) -> FloatArray:
     """Return log(weight x density), as (n_components, n_points)."""
-    (origin, rows), size = _centred(points), len(mixture.weights)
-    space = workspace(rows, size, mixture.covariances.ndim == 2, 0.0)
+    origin, rows = _centred(points)
+    size = len(mixture.weights)
+    space = workspace(rows, size, diagonal=mixture.covariances.ndim == 2, reg_covar=0.0)
     covariances = full_covariances(mixture.means, mixture.covariances)
-    _em.score(space, (mixture.weights, mixture.means - origin, covariances), size)
+    score(space, Parameters(mixture.weights, mixture.means - origin, covariances), size)
     return space.scores[:size, : len(rows)]

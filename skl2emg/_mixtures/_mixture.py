@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array
+from skl2emg._compute import FloatArray, IntArray
 from skl2emg._numerics import check_gaussians, full_covariances, lower_factor
 from skl2emg.geometry import GroundDistance
 
+if TYPE_CHECKING:
+    from sklearn.mixture import GaussianMixture
+
+# Checking this many together is as quick as checking all, and bounds the copy that it takes.
 _MIXTURES_PER_CHECK = 64
 
 
@@ -32,6 +36,11 @@ class Mixture:
     metric : GroundDistance, optional
         The ground distance that `SREMDMetricLearner` learned, for the next step to use.
 
+    See Also
+    --------
+    MixtureExtractor : Fits one mixture to each image's descriptors.
+    MixtureDistance : Compares mixtures.
+
     Examples
     --------
     >>> from skl2emg import Mixture
@@ -39,9 +48,9 @@ class Mixture:
     Mixture(2 components, 3 features)
     """
 
-    weights: Array
-    means: Array
-    covariances: Array
+    weights: FloatArray
+    means: FloatArray
+    covariances: FloatArray
     metric: GroundDistance | None = None
 
     def __post_init__(self) -> None:
@@ -50,20 +59,48 @@ class Mixture:
         self.covariances = np.array(self.covariances, float)
 
     def __repr__(self) -> str:
-        return "Mixture({} components, {} features)".format(*np.atleast_2d(self.means).shape)
+        n_components, n_features = np.atleast_2d(self.means).shape[:2]
+        return f"Mixture({n_components} components, {n_features} features)"
 
 
-def _from_sklearn(model: Any) -> Mixture:
-    covariances, shape = model.covariances_, model.means_.shape
+class Stacked(NamedTuple):
+    """The components of several mixtures, one after the other."""
+
+    weights: FloatArray
+    means: FloatArray
+    covariances: FloatArray
+    """Diagonals if every mixture has diagonals, and matrices otherwise."""
+    starts: IntArray
+    """Where each mixture starts, and where the last ends."""
+
+
+def stack(mixtures: list[Mixture]) -> Stacked:
+    """Join the components of mixtures of one dimension."""
+    covariances = [mixture.covariances for mixture in mixtures]
+    if len({array.ndim for array in covariances}) > 1:
+        covariances = [full_covariances(m.means, m.covariances) for m in mixtures]
+    sizes = [len(mixture.weights) for mixture in mixtures]
+    return Stacked(
+        weights=np.concatenate([mixture.weights for mixture in mixtures]),
+        means=np.concatenate([mixture.means for mixture in mixtures]),
+        covariances=np.concatenate(covariances),
+        starts=np.cumsum([0, *sizes]),
+    )
+
+
+def _from_sklearn(model: "GaussianMixture") -> Mixture:
+    n_components, n = model.means_.shape
+    covariances = model.covariances_
     if model.covariance_type == "tied":
-        covariances = np.broadcast_to(covariances, (*shape, shape[1]))
+        covariances = np.broadcast_to(covariances, (n_components, n, n))
     elif model.covariance_type == "spherical":
-        covariances = np.broadcast_to(covariances[:, None], shape)
+        covariances = np.broadcast_to(covariances[:, None], (n_components, n))
     return Mixture(model.weights_, model.means_, covariances)
 
 
 def _check_shapes(mixture: Mixture, n_features: int | None) -> None:
-    weights, means = mixture.weights, mixture.means
+    weights = mixture.weights
+    means = mixture.means
     if means.ndim != 2 or weights.shape != means.shape[:1]:
         raise ValueError(
             f"Weights of shape (K,) need means of shape (K, n); got {weights.shape}, {means.shape}."
@@ -71,32 +108,22 @@ def _check_shapes(mixture: Mixture, n_features: int | None) -> None:
     if n_features not in (None, means.shape[1]):
         raise ValueError(f"It has {means.shape[1]} dimensions, but the others have {n_features}.")
     if mixture.covariances.shape not in (means.shape, (*means.shape, means.shape[1])):
-        check_gaussians(means, mixture.covariances)
+        check_gaussians(means, mixture.covariances)  # It raises, and names the right shapes.
 
 
 def _check_values(mixtures: list[Mixture]) -> None:
     weights, means, covariances, starts = stack(mixtures)
-    usable = np.isfinite(weights).all() and (weights >= 0).all() and np.diff(starts).all()
-    if not (usable and np.add.reduceat(weights, starts[:-1]).all()):
+    usable = np.isfinite(weights).all() and (weights >= 0).all()
+    none_empty = np.diff(starts).all()
+    if not (usable and none_empty and np.add.reduceat(weights, starts[:-1]).all()):
         raise ValueError("Weights must be finite, not negative, and not all zero.")
-    lower_factor(check_gaussians(means, covariances)[1])
-
-
-def stack(mixtures: list[Mixture]) -> tuple[Array, Array, Array, Array]:
-    """Return all weights, means and covariances, and where each mixture starts among them."""
-    covariances = [mixture.covariances for mixture in mixtures]
-    if len({array.ndim for array in covariances}) > 1:
-        covariances = [full_covariances(m.means, m.covariances) for m in mixtures]
-    return (
-        np.concatenate([mixture.weights for mixture in mixtures]),
-        np.concatenate([mixture.means for mixture in mixtures]),
-        np.concatenate(covariances),
-        np.cumsum([0, *(len(mixture.weights) for mixture in mixtures)]),
-    )
+    _, matrices = check_gaussians(means, covariances)
+    lower_factor(matrices)  # It raises unless they are positive definite.
 
 
 @contextmanager
 def _naming(index: int) -> Iterator[None]:
+    """Say in a ValueError which mixture it is about."""
     try:
         yield
     except ValueError as error:
@@ -107,6 +134,7 @@ def as_mixtures(X: Iterable[Any], n_features: int | None = None) -> list[Mixture
     """Return valid mixtures of one dimension, or raise an error that names the wrong one."""
     if isinstance(X, Mixture) or hasattr(X, "covariances_"):
         raise TypeError("Expected a list of mixtures, but got one. Wrap it in a list.")
+    # A column of a data frame may hold the mixtures.
     entries = X.to_numpy().ravel() if hasattr(X, "to_numpy") else X
     mixtures = [_from_sklearn(x) if hasattr(x, "covariances_") else x for x in entries]
     if not mixtures:
@@ -124,7 +152,7 @@ def as_mixtures(X: Iterable[Any], n_features: int | None = None) -> list[Mixture
         some = mixtures[first : first + _MIXTURES_PER_CHECK]
         try:
             _check_values(some)
-        except ValueError:
+        except ValueError:  # Only now is it worth looking at each alone.
             for index, mixture in enumerate(some, start=first):
                 with _naming(index):
                     _check_values([mixture])

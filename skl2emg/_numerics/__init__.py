@@ -1,6 +1,6 @@
 """Lane algebra, moments, PCA, k-means and EM: arrays in, arrays out."""
 
-from skl2emg._numerics._em import Parameters, Workspace, workspace
+from skl2emg._numerics._em import Parameters, Workspace, converge, maximise, score, workspace
 from skl2emg._numerics._gaussians import (
     Gaussians,
     check_gaussians,
@@ -8,12 +8,8 @@ from skl2emg._numerics._gaussians import (
     full_covariances,
 )
 from skl2emg._numerics._gram_log import fast_gram_log, gram_log
-from skl2emg._numerics._kmeans import Mapper, Words, highest, kmeans, row_chunks
-from skl2emg._numerics._lane_algebra import (
-    cholesky,
-    scratch_size,
-    symmetric_log,
-)
+from skl2emg._numerics._kmeans import Mapper, kmeans, row_chunks
+from skl2emg._numerics._lane_algebra import cholesky, copy_entries, trace_of
 from skl2emg._numerics._matrices import (
     diagonal_of,
     lower_factor,
@@ -26,11 +22,16 @@ from skl2emg._numerics._matrices import (
     upper_factor,
     vectorize,
 )
+from skl2emg._numerics._merging import merge_closest
 from skl2emg._numerics._moments import Patches, local_gaussians
-from skl2emg._numerics._packing import mean_start, pack, packed_places, row, unpack
+from skl2emg._numerics._nearest import Words, highest
+from skl2emg._numerics._one_gaussian import one_gaussian
+from skl2emg._numerics._packing import mean_start, pack, pack_matrices, packed_places, row, unpack
 from skl2emg._numerics._pairwise import Prepared, euclidean, pooled_mahalanobis
 from skl2emg._numerics._pca import principal_axes
-from skl2emg._numerics._rational import logarithm_rule
+from skl2emg._numerics._rational import logarithm_rule, scratch_size
+from skl2emg._numerics._symmetric_log import symmetric_log
+from skl2emg._numerics._triangular_log import lower_triangular_log
 from skl2emg._numerics._vectors import centred, signed_root, unit_rows
 
 __all__ = [
@@ -44,6 +45,8 @@ __all__ = [
     "centred",
     "check_gaussians",
     "cholesky",
+    "converge",
+    "copy_entries",
     "diagonal_of",
     "embed_diagonal",
     "euclidean",
@@ -55,19 +58,26 @@ __all__ = [
     "local_gaussians",
     "logarithm_rule",
     "lower_factor",
+    "lower_triangular_log",
+    "maximise",
     "mean_start",
+    "merge_closest",
+    "one_gaussian",
     "outer",
     "pack",
+    "pack_matrices",
     "packed_places",
     "pooled_mahalanobis",
     "principal_axes",
     "row",
     "row_chunks",
+    "score",
     "scratch_size",
     "side_of",
     "signed_root",
     "spectral",
     "symmetric_log",
+    "trace_of",
     "triangle",
     "triangular_log",
     "unit_rows",

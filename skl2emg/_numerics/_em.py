@@ -4,8 +4,7 @@ Points are centred float32. The E-step takes WIDTH of them at a time, and whiten
 component's own mean, so that nothing cancels. The M-step sums outer products, of only those
 points that the component is responsible for.
 
-A mixture is (weights, means, full covariances). Steps change it in place, and return how many of
-its leading components are still in use.
+Steps change a mixture in place. ``size`` is the number of its leading components still in use.
 """
 
 import math
@@ -15,8 +14,9 @@ import numpy as np
 
 from skl2emg._compute import (
     WIDTH,
-    Array,
     Column,
+    FloatArray,
+    IntArray,
     Lanes,
     aligned,
     column,
@@ -28,121 +28,154 @@ from skl2emg._compute import (
     product,
     scratch,
 )
+from skl2emg._numerics._lane_algebra import cholesky
+from skl2emg._numerics._packing import row
 
+# A point with a lower posterior is left out of a component's sums, which saves most of the work.
 _MIN_POSTERIOR = 1e-5
 # Variances grow by this share, so that float32 sums still give positive definite matrices.
 _ROUNDING_RIDGE = 1e-5
-# Fewer points than this say nothing about a component, and it is dropped.
-_MIN_MASS = 0.5
-_GROUP = 4 * WIDTH
 # A float32 sum over many more points than this can err by more than the ridge.
 _POINTS_PER_PRODUCT = 128
+# Fewer points than this say nothing about a component, and it is dropped.
+_MIN_MASS = 0.5
+# Blocks of points that share each load of the whitener. `_squared_lengths` is written for four.
+_N_BLOCKS = 4
+# A point's total of relative densities lies in 1 to size, so a product of this many is finite.
+_TOTALS_PER_LOGARITHM = 32
+# A density this many nats below a point's highest is lost in float32 anyway.
+_LEAST_EXPONENT = -32.0
 
-Parameters = tuple[Array, Array, Array]
+
+class Parameters(NamedTuple):
+    """A mixture of K components in n dimensions, in float64."""
+
+    weights: FloatArray  # (K,)
+    means: FloatArray  # (K, n)
+    covariances: FloatArray  # (K, n, n), also where they are diagonal
+
+    def take(self, index: IntArray | slice) -> "Parameters":
+        """Return some of the components."""
+        return Parameters(self.weights[index], self.means[index], self.covariances[index])
 
 
 class Workspace(NamedTuple):
-    """Centred points in both layouts, the form of the covariances, and the steps' buffers."""
+    """N centred points in both layouts, the form of the covariances, and the steps' buffers."""
 
-    rows: Array
-    columns: Array
+    rows: FloatArray  # (N, n)
+    columns: FloatArray  # (n, N and padding)
     diagonal: bool
     reg_covar: float
-    scores: Array
-    """For each component and point, the weighted log-density and then the posterior."""
-    offsets: Array
-    products: Array
-    sums: Array
-    factor: Array
-    whitener: Array
-    lanes: Array
+    scores: FloatArray  # (K + 2, N and padding): weighted log-densities, and then posteriors
+    offsets: FloatArray  # (N, n + 1)
+    products: FloatArray  # (n + 1, n + 1) float32
+    sums: FloatArray  # (n + 1, n + 1) float64
+    factor: FloatArray  # a packed n x n matrix
+    whitener: FloatArray  # (n, n) float32
+    lanes: FloatArray  # scratch for _N_BLOCKS blocks of points
 
 
-def workspace(rows: Array, n_components: int, diagonal: bool, reg_covar: float) -> Workspace:
+def workspace(rows: FloatArray, n_components: int, diagonal: bool, reg_covar: float) -> Workspace:
     """Prepare C-ordered float32 points for mixtures of up to some size."""
     count, n = rows.shape
-    columns = aligned((n, padded(count + _GROUP)), np.float32)
-    columns[:, :count], columns[:, count:] = rows.T, 0
+    columns = aligned((n, padded(count + _N_BLOCKS * WIDTH)), np.float32)
+    columns[:, :count] = rows.T
+    columns[:, count:] = 0
     return Workspace(
         rows,
         columns,
+        # Any other type of number would be compiled for anew.
         bool(diagonal),
         float(reg_covar),
         scores=aligned((n_components + 2, columns.shape[1]), np.float32),
         offsets=np.empty((count, n + 1), np.float32),
         products=np.empty((n + 1, n + 1), np.float32),
         sums=np.empty((n + 1, n + 1)),
-        factor=np.empty((n, n)),
+        factor=np.empty(row(n)),
         whitener=np.empty((n, n), np.float32),
-        lanes=aligned((4 * n, WIDTH), np.float32),
+        lanes=aligned((_N_BLOCKS * n, WIDTH), np.float32),
     )
 
 
+# The E-step
+
+
 @loop_helper
-def _factorise(covariance: Array, factor: Array) -> float:
-    """Write the Cholesky factor, which may replace its matrix. Return half the log-determinant."""
-    half_log_determinant = 0.0
-    for i in range(len(covariance)):
+def factorise(covariance: FloatArray, factor: FloatArray) -> float:
+    """Write the packed Cholesky factor of a matrix, and return half its log-determinant."""
+    n = len(covariance)
+    for i in range(n):
+        target = factor[row(i) :]
         for j in range(i + 1):
-            entry = covariance[i, j]
-            for k in range(j):
-                entry -= factor[i, k] * factor[j, k]
-            factor[i, j] = math.sqrt(entry) if i == j else entry / factor[j, j]
-        half_log_determinant += math.log(factor[i, i])
+            target[j] = covariance[i, j]
+    cholesky(factor, n, n)
+    half_log_determinant = 0.0
+    for i in range(n):
+        half_log_determinant += math.log(factor[row(i) + i])
     return half_log_determinant
 
 
 @loop_helper
-def _invert(factor: Array, out: Array) -> None:
-    """Invert a lower triangular matrix in place, and copy the result."""
-    for i in range(len(factor)):
+def _invert(factor: FloatArray, out: FloatArray) -> None:
+    """Invert a packed lower triangular matrix in place, and copy it to a square one's triangle."""
+    for i in range(len(out)):
+        current = factor[row(i) :]
         for j in range(i):
             entry = 0.0
+            place = row(j) + j  # Walks down column j, whose rows above i are already inverted.
             for k in range(j, i):
-                entry -= factor[i, k] * factor[k, j]
-            out[i, j] = factor[i, j] = entry / factor[i, i]
-        out[i, i] = factor[i, i] = 1 / factor[i, i]
+                entry -= current[np.uintp(k)] * factor[np.uintp(place)]
+                place += k + 1
+            current[j] = entry / current[i]
+            out[i, j] = current[j]
+        current[i] = 1 / current[i]
+        out[i, i] = current[i]
 
 
 @helper
-def _squared_lengths(work: Column, whitener: Array, diagonal: bool) -> tuple[Array, ...]:
-    """Whiten four blocks of centred points, and return their squared lengths."""
-    t0 = t1 = t2 = t3 = 0.0
+def _squared_lengths(points: Column, whitener: FloatArray, diagonal: bool) -> tuple[Lanes, ...]:
+    """Whiten four interleaved blocks of centred points, and return their squared lengths."""
+    total0 = total1 = total2 = total3 = 0.0
     for i in range(len(whitener)):
-        y0 = y1 = y2 = y3 = 0.0
+        white0 = white1 = white2 = white3 = 0.0
         for j in range(i if diagonal else 0, i + 1):
-            entry, x = whitener[i, j], work[4 * j :]
-            y0 = y0 + entry * x[0]
-            y1 = y1 + entry * x[1]
-            y2 = y2 + entry * x[2]
-            y3 = y3 + entry * x[3]
-        t0, t1, t2, t3 = t0 + y0 * y0, t1 + y1 * y1, t2 + y2 * y2, t3 + y3 * y3
-    return t0, t1, t2, t3
+            entry = whitener[i, j]
+            feature = points[_N_BLOCKS * j :]
+            white0 += entry * feature[0]
+            white1 += entry * feature[1]
+            white2 += entry * feature[2]
+            white3 += entry * feature[3]
+        total0 += white0 * white0
+        total1 += white1 * white1
+        total2 += white2 * white2
+        total3 += white3 * white3
+    return total0, total1, total2, total3
 
 
 @jit
 def score(space: Workspace, mixture: Parameters, size: int) -> None:
     """Set the scores to log(weight x density)."""
-    (weights, means, covariances), (count, n) = mixture, space.rows.shape
-    work = scratch(space.lanes)
+    count, n = space.rows.shape
+    centred = scratch(space.lanes)
     for k in range(size):
-        constant = math.log(weights[k]) - _factorise(covariances[k], space.factor)
+        constant = math.log(mixture.weights[k]) - factorise(mixture.covariances[k], space.factor)
         constant -= n * math.log(2 * math.pi) / 2
         _invert(space.factor, space.whitener)
-        for first in range(0, count, _GROUP):
-            for b in range(4):
-                x = column(space.columns, lanes_from(first), b * WIDTH)
+        for first in range(0, count, _N_BLOCKS * WIDTH):
+            for block in range(_N_BLOCKS):
+                point = column(space.columns, lanes_from(first), block * WIDTH)
                 for i in range(n):
-                    work[4 * i + b] = x[i] - means[k, i]
-            lengths = _squared_lengths(work, space.whitener, space.diagonal)
-            for b in range(4):
-                column(space.scores, lanes_from(first), b * WIDTH)[k] = constant - 0.5 * lengths[b]
+                    centred[_N_BLOCKS * i + block] = point[i] - mixture.means[k, i]
+            lengths = _squared_lengths(centred, space.whitener, space.diagonal)
+            for block in range(_N_BLOCKS):
+                scores = column(space.scores, lanes_from(first), block * WIDTH)
+                scores[k] = constant - 0.5 * lengths[block]
 
 
 @helper
 def _exp(x: Lanes) -> Lanes:
     """Return exp(x / 64)^64 for x <= 0, by Taylor's series. LLVM's own goes lane by lane."""
-    t = max(x, -32.0) * (1 / 64)
+    t = max(x, _LEAST_EXPONENT) * (1 / 64)
     y = 1.0 + t * (1.0 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720))))))
     for _ in range(6):
         y *= y
@@ -152,57 +185,72 @@ def _exp(x: Lanes) -> Lanes:
 @loop_helper
 def _to_posteriors(space: Workspace, size: int) -> float:
     """Turn the scores into posteriors, and return the mean log-likelihood."""
-    count, log_likelihood = len(space.rows), 0.0
+    count = len(space.rows)
     for first in range(0, count, WIDTH):
         scores = column(space.scores, lanes_from(first), 0)
-        top, total = scores[0], 0.0
+        top = scores[0]
         for k in range(1, size):
             top = max(top, scores[k])
+        total = 0.0
         for k in range(size):
             scores[k] = _exp(scores[k] - top)
             total += scores[k]
         for k in range(size):
             scores[k] /= total
-        scores[size], scores[size + 1] = top, total
-    tops, totals = space.scores[size], space.scores[size + 1]
-    for first in range(0, count, 32):  # Totals lie in 1 to size, so a product of 32 is finite.
-        product = 1.0
-        for p in range(first, min(first + 32, count)):
-            log_likelihood, product = log_likelihood + tops[p], product * totals[p]
-        log_likelihood += math.log(product)
+        # The two spare rows keep these. A point's log-likelihood is top + log(total).
+        scores[size] = top
+        scores[size + 1] = total
+    tops = space.scores[size]
+    totals = space.scores[size + 1]
+    log_likelihood = np.float64(0)
+    for first in range(0, count, _TOTALS_PER_LOGARITHM):
+        product_of_totals = np.float64(1)
+        for point in range(first, min(first + _TOTALS_PER_LOGARITHM, count)):
+            log_likelihood += tops[point]
+            product_of_totals *= totals[point]
+        log_likelihood += math.log(product_of_totals)
     return log_likelihood / count
 
 
+# The M-step
+
+
 @loop_helper
-def _weighted_offsets(points: Array, posteriors: Array, mean: Array, out: Array) -> int:
-    """Write sqrt(q) [x - mean, 1] for the points that matter, and return their number."""
+def _weighted_offsets(
+    points: FloatArray, posteriors: FloatArray, mean: FloatArray, out: FloatArray
+) -> int:
+    """Write sqrt(posterior) [x - mean, 1] for the points that matter, and return their number."""
+    n = len(mean)
     count = 0
     for p in range(len(points)):
         if posteriors[p] > _MIN_POSTERIOR:
-            root, point, target = np.sqrt(posteriors[p]), points[p], out[count]
-            for i in range(len(mean)):
+            root = np.sqrt(posteriors[p])
+            point = points[p]
+            target = out[count]
+            for i in range(n):
                 target[i] = root * (point[i] - mean[i])
-            target[len(mean)] = root
+            target[n] = root
             count += 1
     return count
 
 
 @loop_helper
-def _sum_products(rows: Array, some_sums: Array, sums: Array) -> None:
+def _sum_products(rows: FloatArray, products: FloatArray, sums: FloatArray) -> None:
     """Write ``rows.T @ rows`` in float64, from float32 products of a few rows at a time."""
-    part, total = some_sums.reshape(sums.size), sums.reshape(sums.size)
-    for k in range(len(total)):
-        total[k] = 0.0
+    flat_products = products.reshape(sums.size)
+    flat_sums = sums.reshape(sums.size)
+    for k in range(len(flat_sums)):
+        flat_sums[k] = 0.0
     for first in range(0, len(rows), _POINTS_PER_PRODUCT):
         some = rows[first : first + _POINTS_PER_PRODUCT]
-        product(some.T, some, some_sums)
-        for k in range(len(total)):
-            total[k] += part[k]
+        product(some.T, some, products)
+        for k in range(len(flat_sums)):
+            flat_sums[k] += flat_products[k]
 
 
 @jit
 def to_gaussian(
-    sums: Array, diagonal: bool, reg_covar: float, mean: Array, covariance: Array
+    sums: FloatArray, diagonal: bool, reg_covar: float, mean: FloatArray, covariance: FloatArray
 ) -> None:
     """Move a mean, and write the covariance, given the sums of [x - mean, 1] [x - mean, 1]^T."""
     n = len(mean)
@@ -212,6 +260,7 @@ def to_gaussian(
         for j in range(n):
             entry = (sums[i, j] - shift * sums[n, j]) * per_point
             covariance[i, j] = entry if i == j or not diagonal else 0.0
+        # Rounding differs between the two triangles.
         for j in range(i):
             covariance[j, i] = covariance[i, j]
         covariance[i, i] += _ROUNDING_RIDGE * sums[i, i] * per_point + reg_covar
@@ -220,64 +269,44 @@ def to_gaussian(
 
 @jit
 def maximise(space: Workspace, mixture: Parameters, size: int) -> int:
-    """Fit each component to its posteriors, summing around its previous mean."""
-    (weights, means, covariances), n = mixture, space.rows.shape[1]
-    centre, kept, mass = space.whitener[0], 0, 0.0
+    """Fit each component to its posteriors, and return how many are left."""
+    weights, means, covariances = mixture
+    n = space.rows.shape[1]
+    # Sums are taken around the previous mean, rounded to float32. The whitener is free to hold it.
+    centre = space.whitener[0]
+    n_kept = 0
+    total_mass = 0.0
     for k in range(size):
         for i in range(n):
             centre[i] = means[k, i]
-            means[kept, i] = centre[i]
+            means[n_kept, i] = centre[i]
         count = _weighted_offsets(space.rows, space.scores[k], centre, space.offsets)
         _sum_products(space.offsets[:count], space.products, space.sums)
-        if space.sums[n, n] >= _MIN_MASS:
-            weights[kept] = space.sums[n, n]
-            to_gaussian(space.sums, space.diagonal, space.reg_covar, means[kept], covariances[kept])
-            kept, mass = kept + 1, mass + weights[kept]
-    for k in range(kept):
-        weights[k] /= mass
-    return kept
+        mass = space.sums[n, n]
+        if mass >= _MIN_MASS:
+            weights[n_kept] = mass
+            mean = means[n_kept]
+            to_gaussian(space.sums, space.diagonal, space.reg_covar, mean, covariances[n_kept])
+            total_mass += float(mass)
+            n_kept += 1
+    for k in range(n_kept):
+        weights[k] /= total_mass
+    return n_kept
 
 
 @jit
 def converge(space: Workspace, mixture: Parameters, max_iter: int, tol: float) -> tuple[int, float]:
-    """Run EM until a step gains less than ``tol`` nats a point. Also return the last score."""
-    size, previous, current = len(mixture[0]), -np.inf, -np.inf
+    """Run EM until a step gains less than ``tol`` nats a point.
+
+    Returns the number of components that are left, and the last mean log-likelihood.
+    """
+    size = len(mixture.weights)
+    log_likelihood = -np.inf
     for _ in range(max_iter):
+        previous = log_likelihood
         score(space, mixture, size)
-        previous, current = current, _to_posteriors(space, size)
+        log_likelihood = _to_posteriors(space, size)
         size = maximise(space, mixture, size)
-        if size == 1 or abs(current - previous) < tol:
+        if size == 1 or abs(log_likelihood - previous) < tol:
             break
-    return size, current
-
-
-@loop_helper
-def _pool(mixture: Parameters, a: int, b: int, out: Array) -> None:
-    """Write the covariance of two components together. It may replace the first one's."""
-    weights, means, covariances = mixture
-    share = weights[a] / (weights[a] + weights[b])
-    for i in range(len(out)):
-        gap = share * (1 - share) * (means[a, i] - means[b, i])
-        for j in range(len(out)):
-            within = share * covariances[a, i, j] + (1 - share) * covariances[b, i, j]
-            out[i, j] = within + gap * (means[a, j] - means[b, j])
-
-
-@jit
-def merge_closest(mixture: Parameters, factor: Array, volumes: Array) -> tuple[int, int]:
-    """Find the two components whose merger loses the least likelihood, and merge into the first."""
-    weights, means, covariances = mixture
-    least, pair = np.inf, (0, 1)
-    for b in range(len(weights)):
-        volumes[b] = weights[b] * _factorise(covariances[b], factor)
-        for a in range(b):
-            _pool(mixture, a, b, factor)
-            loss = (weights[a] + weights[b]) * _factorise(factor, factor) - volumes[a] - volumes[b]
-            if loss < least:
-                least, pair = loss, (a, b)
-    a, b = pair
-    _pool(mixture, a, b, covariances[a])
-    weights[a] += weights[b]
-    for i in range(len(factor)):
-        means[a, i] += (means[b, i] - means[a, i]) * weights[b] / weights[a]
-    return pair
+    return size, log_likelihood

@@ -2,20 +2,22 @@
 
 import numpy as np
 
-from skl2emg._compute import CPU, Array, Column, aligned, column, helper, padded
-from skl2emg._numerics._lane_algebra import scratch_size, symmetric_log
-from skl2emg._numerics._packing import packed_places, row
-from skl2emg._numerics._rational import logarithm_rule
+from skl2emg._compute import CPU, Column, FloatArray, aligned, column, helper, padded
+from skl2emg._numerics._lane_algebra import copy_entries
+from skl2emg._numerics._packing import pack_matrices, packed_places, row
+from skl2emg._numerics._rational import logarithm_rule, scratch_size
+from skl2emg._numerics._symmetric_log import symmetric_log
 
-# The rule errs by 1e-10, and forming A A^T by 1e-16 times its condition number.
-_RANGE, _N_POLES = 1e8, 32
+# This rule errs by 1e-10, and forming A A^T by 1e-16 times its condition number.
+_MAX_CONDITION = 1e8
+_N_POLES = 32
 # Beyond this side, a block of lanes no longer fits in cache.
 _MAX_LANE_SIDE = 64
 # Fewer matrices than this are not worth a wait for the compiler.
 _MIN_LANE_BATCH = 256
 
 
-def _by_svd(matrices: Array) -> Array:
+def _by_svd(matrices: FloatArray) -> FloatArray:
     """Return log(A A^T), from A's singular values, which keep the digits that A A^T loses."""
     vectors, values, _ = np.linalg.svd(matrices)
     return (vectors * 2 * np.log(values)[..., None, :]) @ vectors.mT
@@ -23,33 +25,42 @@ def _by_svd(matrices: Array) -> Array:
 
 @helper
 def _log_kernel(
-    problem: int, doubles: Column, singles: Column, packed: Array, n: int, rule: Array, half: int
+    problem: int,
+    doubles: Column,
+    singles: Column,
+    packed: FloatArray,
+    n: int,
+    rule: FloatArray,
+    result_start: int,
 ) -> None:
-    matrix, result = column(packed, problem, 0), doubles[half:]
-    for k in range(row(n)):
-        doubles[k] = matrix[k]
+    """Replace a packed matrix by its logarithm, all in float64."""
+    matrix = column(packed, problem, 0)
+    result = doubles[result_start:]
+    copy_entries(matrix, doubles, row(n))
     symmetric_log(doubles, result, n, rule)
-    for k in range(row(n)):
-        matrix[k] = result[k]
+    copy_entries(result, matrix, row(n))
 
 
-def fast_gram_log(matrices: Array) -> Array:
-    """Return `_by_svd` of (K, n, n) matrices many times faster, and right to 1e-8 at worst."""
+def fast_gram_log(matrices: FloatArray) -> FloatArray:
+    """Return log(A A^T) of (K, n, n) matrices, many times faster than the SVD, to 1e-8 at worst."""
     count, n, _ = matrices.shape
     if n > _MAX_LANE_SIDE:
         return _by_svd(matrices)
-    rows, columns = np.tril_indices(n)
-    packed, rule = aligned((row(n), padded(count)), float), logarithm_rule(_RANGE, _N_POLES)
-    packed[:, :count], packed[:, count:] = (matrices @ matrices.mT)[:, rows, columns].T, 1
-    half = scratch_size(n, rule)
-    CPU.launch(_log_kernel, count, (2 * half, 0), packed, n, rule, half)
+    packed = aligned((row(n), padded(count)), float)
+    packed[:, :count] = pack_matrices(matrices @ matrices.mT).T
+    # Idle lanes could otherwise hold denormal numbers, which are slow.
+    packed[:, count:] = 1
+    rule = logarithm_rule(_MAX_CONDITION, _N_POLES)
+    size = scratch_size(n, rule)
+    CPU.launch(_log_kernel, count, (2 * size, 0), packed, n, rule, size)
     logs = packed.T[:count, packed_places(n)]
-    if (failed := ~np.isfinite(logs[:, 0, 0])).any():
-        logs[failed] = _by_svd(matrices[failed])
+    out_of_range = ~np.isfinite(logs[:, 0, 0])
+    if out_of_range.any():
+        logs[out_of_range] = _by_svd(matrices[out_of_range])
     return logs
 
 
-def gram_log(matrices: Array) -> Array:
+def gram_log(matrices: FloatArray) -> FloatArray:
     """Return log(A A^T) of (..., n, n) matrices."""
     batch = matrices.reshape(-1, *matrices.shape[-2:])
     logs = _by_svd(batch) if len(batch) < _MIN_LANE_BATCH else fast_gram_log(batch)

@@ -1,11 +1,13 @@
 """Functions of batches of symmetric and of triangular matrices, in float64."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from skl2emg._compute import Array
+from skl2emg._compute import FloatArray, IntArray
 
 # Eight Gauss-Legendre nodes give log(I + X) to rounding error while the norm of X is below this.
 _PADE_RADIUS = 0.25
@@ -13,7 +15,7 @@ _PADE_NODES = 8
 
 
 @cache
-def triangle(n: int) -> tuple[Array, Array, Array]:
+def triangle(n: int) -> tuple[IntArray, IntArray, FloatArray]:
     """Return the rows, columns and weights that vectorise a symmetric matrix isometrically."""
     rows, columns = np.triu_indices(n)
     return rows, columns, np.where(rows == columns, 1.0, np.sqrt(2))
@@ -21,13 +23,13 @@ def triangle(n: int) -> tuple[Array, Array, Array]:
 
 def side_of(n_entries: int) -> int:
     """Return the side of a triangle with this many entries."""
-    n = int((2 * n_entries) ** 0.5)
+    n = math.isqrt(2 * n_entries)
     if n * (n + 1) // 2 != n_entries:
         raise ValueError(f"The vectors' length fits no matrix: {n_entries} is not triangular.")
     return n
 
 
-def vectorize(matrices: Array) -> Array:
+def vectorize(matrices: ArrayLike) -> FloatArray:
     """Flatten symmetric matrices so that Euclidean distance equals Frobenius distance.
 
     Parameters
@@ -39,41 +41,69 @@ def vectorize(matrices: Array) -> Array:
     -------
     array of shape (..., n (n + 1) / 2)
         The upper triangle, row by row, with the off-diagonal entries times sqrt(2).
+
+    See Also
+    --------
+    unvectorize : The inverse.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import vectorize
+    >>> vectorize([[1, 2], [2, 3]]).round(2)
+    array([1.  , 2.83, 3.  ])
     """
     matrices = np.asarray(matrices, float)
-    rows, columns, weights = triangle(matrices.shape[-1])
-    flat = matrices.reshape(*matrices.shape[:-2], matrices.shape[-1] ** 2)
+    n = matrices.shape[-1]
+    rows, columns, weights = triangle(n)
+    flat = matrices.reshape(*matrices.shape[:-2], n * n)
     # Unlike indexing, take gives C order, in which each vector is contiguous.
-    return flat.take(rows * matrices.shape[-1] + columns, axis=-1) * weights
+    return flat.take(rows * n + columns, axis=-1) * weights
 
 
-def unvectorize(vectors: Array) -> Array:
-    """Invert `vectorize`: from shape (..., n (n + 1) / 2) to (..., n, n)."""
+def unvectorize(vectors: ArrayLike) -> FloatArray:
+    """Restore the symmetric matrices that `vectorize` flattened.
+
+    Parameters
+    ----------
+    vectors : array of shape (..., n (n + 1) / 2)
+        Upper triangles, row by row, with the off-diagonal entries times sqrt(2).
+
+    Returns
+    -------
+    array of shape (..., n, n)
+        The matrices.
+
+    See Also
+    --------
+    vectorize : The inverse.
+    """
     vectors = np.asarray(vectors, float)
     n = side_of(vectors.shape[-1])
     rows, columns, weights = triangle(n)
+    entries = vectors / weights
     matrices = np.empty((*vectors.shape[:-1], n, n))
-    matrices[..., rows, columns] = matrices[..., columns, rows] = vectors / weights
+    matrices[..., rows, columns] = entries
+    matrices[..., columns, rows] = entries
     return matrices
 
 
-def diagonal_of(matrices: Array) -> Array:
+def diagonal_of(matrices: FloatArray) -> FloatArray:
     """Return the diagonals of (..., n, n) matrices."""
     return np.diagonal(matrices, axis1=-2, axis2=-1)
 
 
-def outer(vectors: Array) -> Array:
+def outer(vectors: FloatArray) -> FloatArray:
     """Return v v^T for (..., n) vectors."""
     return vectors[..., :, None] * vectors[..., None, :]
 
 
-def spectral(function: Callable[[Array], Array], matrices: Array) -> Array:
-    """Apply a function to the eigenvalues of symmetric matrices."""
+def spectral(function: Callable[[FloatArray], FloatArray], matrices: FloatArray) -> FloatArray:
+    """Apply a function to the ascending eigenvalues of symmetric matrices."""
     values, vectors = np.linalg.eigh(matrices)
     return (vectors * function(values)[..., None, :]) @ vectors.mT
 
 
-def lower_factor(covariances: Array) -> Array:
+def lower_factor(covariances: FloatArray) -> FloatArray:
     """Return the lower triangular L with covariance = L L^T."""
     try:
         return np.linalg.cholesky(covariances)
@@ -81,12 +111,14 @@ def lower_factor(covariances: Array) -> Array:
         raise ValueError("Covariances must be positive definite.") from None
 
 
-def upper_factor(covariances: Array) -> Array:
+def upper_factor(covariances: FloatArray) -> FloatArray:
     """Return the upper triangular Z with covariance = Z Z^T: the paper's L^-T."""
+    # Reversing the rows and the columns turns one kind of triangle into the other.
     return lower_factor(covariances[..., ::-1, ::-1])[..., ::-1, ::-1]
 
 
-def _triangular_sqrt(matrices: Array) -> Array:
+def _triangular_sqrt(matrices: FloatArray) -> FloatArray:
+    """Solve R R = matrix for the upper triangular R, column by column, from the diagonal up."""
     roots = np.zeros_like(matrices)
     diagonal = np.sqrt(diagonal_of(matrices))
     for j in range(matrices.shape[-1]):
@@ -97,15 +129,18 @@ def _triangular_sqrt(matrices: Array) -> Array:
     return roots
 
 
-def triangular_log(matrices: Array) -> Array:
+def triangular_log(matrices: FloatArray) -> FloatArray:
     """Return logarithms of upper triangular matrices, by square roots and a Pade approximant."""
     identity = np.eye(matrices.shape[-1])
-    excess, n_roots = matrices - identity, 0
+    excess: FloatArray = matrices - identity
+    n_roots = 0
     while np.abs(excess).sum(axis=-1).max(initial=0) > _PADE_RADIUS:
         matrices = _triangular_sqrt(matrices)
         # R - I = (R + I)^-1 (R^2 - I) has no cancellation, unlike the subtraction.
         excess = np.linalg.solve(matrices + identity, excess)
         n_roots += 1
-    nodes, weights = np.polynomial.legendre.leggauss(_PADE_NODES)
-    terms = (np.linalg.solve(identity + (node + 1) / 2 * excess, excess) for node in nodes)
-    return 2.0 ** (n_roots - 1) * sum(weight * term for weight, term in zip(weights, terms))
+    # log(I + X) is the integral of (I + t X)^-1 X over t from 0 to 1. The nodes lie in -1 to 1.
+    logs = np.zeros_like(excess)
+    for node, weight in zip(*np.polynomial.legendre.leggauss(_PADE_NODES)):
+        logs += weight / 2 * np.linalg.solve(identity + (node + 1) / 2 * excess, excess)
+    return 2.0**n_roots * logs

@@ -5,38 +5,58 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import CPU, Array, Column, aligned, column, helper, jit, padded
-from skl2emg._numerics._lane_algebra import cholesky, dot
+from skl2emg._compute import (
+    CPU,
+    Column,
+    FloatArray,
+    IntArray,
+    aligned,
+    column,
+    helper,
+    jit,
+    padded,
+    sqrt,
+)
+from skl2emg._numerics._lane_algebra import cholesky, copy_entries, dot
 from skl2emg._numerics._packing import row
 
 # A squared distance below this share of the squared norms has lost its digits to cancellation.
 _CANCELLED = 1e-7
+# A set of this many Gaussians leaves few lanes idle.
+_ENOUGH_FOR_LANES = 64
 
 
 class Prepared(NamedTuple):
     """Gaussians, each reduced once to what its costs are computed from."""
 
-    points: Array
+    points: FloatArray
     """Vectors whose Euclidean distance is d(M), or the covariance term of d(theta)."""
-    packed: Array
-    """For d(theta), the Gaussians themselves."""
+    packed: FloatArray
+    """For d(theta), the Gaussians themselves, one in each row."""
     n_features: int
 
-    def take(self, index: Array | slice) -> "Prepared":
+    def take(self, index: IntArray | slice) -> "Prepared":
         """Return some of the Gaussians."""
         return Prepared(self.points[index], self.packed[index], self.n_features)
 
 
 @jit
-def _to_distances(products: Array, a: Array, b: Array, norms_a: Array, norms_b: Array) -> None:
+def _to_distances(
+    products: FloatArray, a: FloatArray, b: FloatArray, norms_a: FloatArray, norms_b: FloatArray
+) -> None:
+    """Turn 2 a b^T into distances, in place, given the rows' squared norms."""
     for i in range(len(a)):
-        out, n_cancelled = products[i], 0
+        out = products[i]
+        # This loop only marks what has cancelled, with -1, so that it can be vectorised.
+        n_cancelled = 0
         for j in range(len(b)):
-            total = norms_a[i] + norms_b[j]
-            squared = total - out[j]
-            n_cancelled += squared < _CANCELLED * total
-            out[j] = math.sqrt(squared) if squared >= _CANCELLED * total else -1.0
-        for j in range(len(b) if n_cancelled else 0):
+            norms = norms_a[i] + norms_b[j]
+            squared = norms - out[j]
+            n_cancelled += squared < _CANCELLED * norms
+            out[j] = math.sqrt(squared) if squared >= _CANCELLED * norms else -1.0
+        if not n_cancelled:
+            continue
+        for j in range(len(b)):
             if out[j] < 0:
                 squared = 0.0
                 for d in range(a.shape[1]):
@@ -44,7 +64,7 @@ def _to_distances(products: Array, a: Array, b: Array, norms_a: Array, norms_b: 
                 out[j] = math.sqrt(squared)
 
 
-def euclidean(a: Array, b: Array) -> Array:
+def euclidean(a: FloatArray, b: FloatArray) -> FloatArray:
     """Return distances between centred rows: by one product, and near zero by subtraction."""
     # With one array on both sides NumPy would take another routine, which rounds differently.
     distances = (2 * a) @ b.T
@@ -57,45 +77,63 @@ def _mahalanobis_kernel(
     problem: int,
     doubles: Column,
     singles: Column,
-    rows: Array,
-    columns: Array,
+    rows: FloatArray,
+    columns: FloatArray,
     n: int,
-    squares: Array,
-    log_determinants: Array,
+    squares: FloatArray,
+    log_determinants: FloatArray,
 ) -> None:
-    size = len(columns) - n
-    other, gap = doubles[len(columns) :], doubles[size:]
-    for k in range(len(columns)):
-        other[k] = column(columns, problem, 0)[k]
+    """Compare the packed Gaussian in one of ``columns`` with those in all ``rows``."""
+    n_covariances = len(columns) - n
+    diagonal = n_covariances == n
+    # The sum of the covariances, then the gap between the means, form one packed Gaussian.
+    pooled = doubles
+    gap = doubles[n_covariances:]
+    own = doubles[len(columns) :]
+    copy_entries(column(columns, problem, 0), own, len(columns))
     for i in range(len(rows)):
-        for k in range(size):
-            doubles[k] = other[k] + rows[i, k]
+        for k in range(n_covariances):
+            pooled[k] = own[k] + rows[i, k]
         for k in range(n):
-            gap[k] = other[size + k] - rows[i, size + k]
-        if size == n:
+            gap[k] = own[n_covariances + k] - rows[i, n_covariances + k]
+        # Either way, the covariance becomes its factor and the gap is whitened.
+        if diagonal:
             for k in range(n):
-                doubles[k] = math.sqrt(doubles[k])
-                gap[k] /= doubles[k]
+                pooled[k] = sqrt(pooled[k])
+                gap[k] /= pooled[k]
         else:
-            cholesky(doubles, n, n + 1)
+            cholesky(pooled, n, n + 1)
         column(squares, problem, 0)[i] = dot(gap, gap, n)
         if len(log_determinants):
             total = 0.0
             for k in range(n):
-                total += 2.0 * math.log(doubles[k if size == n else row(k) + k])
+                total += 2.0 * math.log(pooled[k if diagonal else row(k) + k])
             column(log_determinants, problem, 0)[i] = total
 
 
 def pooled_mahalanobis(
-    a: Array, b: Array, n: int, determinants: bool = False
-) -> tuple[Array, Array]:
-    """Return u^T (Sigma_a + Sigma_b)^-1 u for packed Gaussians, and perhaps log-determinants."""
-    if len(b) < min(len(a), 64):  # The longer side fills the lanes better.
-        squares, logs = pooled_mahalanobis(b, a, n, determinants)
-        return squares.T, logs.T
-    columns = aligned((b.shape[1], padded(len(b))), float)
-    columns[:, : len(b)], columns[:, len(b) :] = b.T, b[:1].T
-    squares, logs = (aligned((m, columns.shape[1]), float) for m in (len(a), determinants * len(a)))
-    arguments = np.ascontiguousarray(a), columns, n, squares, logs
-    CPU.launch(_mahalanobis_kernel, len(b), (2 * len(columns), 0), *arguments)
-    return squares[:, : len(b)], logs[:, : len(b)]
+    a: FloatArray, b: FloatArray, n: int, determinants: bool = False
+) -> tuple[FloatArray, FloatArray]:
+    """Compare packed Gaussians of n features, one in each row, through S = Sigma_a + Sigma_b.
+
+    Returns
+    -------
+    squares : array of shape (len(a), len(b))
+        ``u^T S^-1 u``, where u is the difference of the means.
+    log_determinants : array of the same shape
+        ``log |S|``. It is empty unless ``determinants`` is set.
+    """
+    if len(b) < min(len(a), _ENOUGH_FOR_LANES):  # The longer side fills the lanes better.
+        squares, log_determinants = pooled_mahalanobis(b, a, n, determinants)
+        return squares.T, log_determinants.T
+    count, n_entries = b.shape
+    width = padded(count)
+    columns = aligned((n_entries, width), float)
+    columns[:, :count] = b.T
+    columns[:, count:] = b[:1].T  # Idle lanes repeat a valid Gaussian.
+    squares = aligned((len(a), width), float)
+    log_determinants = aligned((len(a) if determinants else 0, width), float)
+    rows = np.ascontiguousarray(a)
+    sizes = (2 * n_entries, 0)
+    CPU.launch(_mahalanobis_kernel, count, sizes, rows, columns, n, squares, log_determinants)
+    return squares[:, :count], log_determinants[:, :count]

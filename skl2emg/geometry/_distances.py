@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skl2emg._compute import Array
+from skl2emg._compute import FloatArray
 from skl2emg._numerics import (
-    Gaussians,
     Prepared,
     check_gaussians,
+    diagonal_of,
     euclidean,
     fast_gram_log,
     full_covariances,
@@ -18,7 +18,7 @@ from skl2emg._numerics import (
     vectorize,
 )
 from skl2emg.geometry._embeddings import traceless
-from skl2emg.geometry._group import bordered
+from skl2emg.geometry._group import GaussiansLike, bordered
 
 DEFAULT_THETA = 0.4
 """What callers of the authors' code use."""
@@ -37,6 +37,12 @@ class GroundDistance:
     matrix : array of shape (n + 1, n + 1), optional
         For ``"spd"``, the positive definite M; the identity by default.
 
+    See Also
+    --------
+    spd_distance : The formula of d(M).
+    product_distance : The formula of d(theta).
+    skl2emg.SREMDMetricLearner : Learns M or theta from labels.
+
     Examples
     --------
     >>> from skl2emg.geometry import GroundDistance
@@ -47,12 +53,13 @@ class GroundDistance:
 
     ground: str = "spd"
     theta: float | None = None
-    matrix: Array | None = None
+    matrix: FloatArray | None = None
 
     def __post_init__(self) -> None:
         if self.ground not in ("spd", "product"):
             raise ValueError(f'ground must be "spd" or "product"; got {self.ground!r}.')
-        if (self.theta if self.ground == "spd" else self.matrix) is not None:
+        foreign_parameter = self.theta if self.ground == "spd" else self.matrix
+        if foreign_parameter is not None:
             raise ValueError('theta belongs to ground="product", and a matrix to ground="spd".')
         if not 0 <= self.weight <= 1:
             raise ValueError(f"theta must be from 0 to 1; got {self.theta!r}.")
@@ -60,13 +67,16 @@ class GroundDistance:
             matrix = np.array(self.matrix, float)
             if not np.allclose(matrix, matrix.T) or np.linalg.eigvalsh(matrix)[0] <= 0:
                 raise ValueError("M must be symmetric and positive definite.")
-            object.__setattr__(self, "matrix", matrix)
+            object.__setattr__(self, "matrix", matrix)  # The class is frozen.
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, GroundDistance):
             return NotImplemented
-        same_matrix = self.matrix is other.matrix or np.array_equal(self.matrix, other.matrix)  # type: ignore[arg-type]
-        return (self.ground, self.weight) == (other.ground, other.weight) and same_matrix
+        if (self.ground, self.weight) != (other.ground, other.weight):
+            return False
+        if self.matrix is None or other.matrix is None:
+            return self.matrix is other.matrix
+        return np.array_equal(self.matrix, other.matrix)
 
     def __hash__(self) -> int:
         return hash((self.ground, self.weight))
@@ -74,55 +84,133 @@ class GroundDistance:
     @property
     def weight(self) -> float:
         """The weight of the Euclidean term: theta, or 1 for d(M)."""
-        return 1.0 if self.ground == "spd" else DEFAULT_THETA if self.theta is None else self.theta
+        if self.ground == "spd":
+            return 1.0
+        return DEFAULT_THETA if self.theta is None else self.theta
 
-    def from_logs(self, logs: Array) -> Array:
-        """Map symmetric matrices to vectors whose squared length is tr(D^T M D)."""
+    def from_logs(self, logs: FloatArray) -> FloatArray:
+        """Map symmetric matrices D to vectors whose squared length is tr(D^T M D).
+
+        Parameters
+        ----------
+        logs : array of shape (..., n + 1, n + 1)
+            Symmetric matrices.
+
+        Returns
+        -------
+        array of shape (..., (n + 1)(n + 2) / 2)
+            The vectors. They are linear in the matrices.
+        """
         if self.matrix is None:
             return vectorize(logs)
         if self.matrix.shape != logs.shape[-2:]:
             raise ValueError(f"M must have shape {logs.shape[-2:]}; got {self.matrix.shape}.")
         # In M's eigenbasis, entry (i, j) of D counts (m_i + m_j) / 2 times.
-        values, vectors = np.linalg.eigh(self.matrix)
-        return vectorize(vectors.T @ logs @ vectors * np.sqrt(np.add.outer(values, values) / 2))
+        eigenvalues, basis = np.linalg.eigh(self.matrix)
+        scales = np.sqrt(np.add.outer(eigenvalues, eigenvalues) / 2)
+        return vectorize(basis.T @ logs @ basis * scales)
 
-    def prepare(self, means: Array, covariances: Array) -> Prepared:
-        """Reduce valid (K, n) Gaussians to what `costs` takes."""
+    def prepare(self, means: FloatArray, covariances: FloatArray) -> Prepared:
+        """Do once for each Gaussian the work that does not depend on its partner.
+
+        Parameters
+        ----------
+        means : array of shape (K, n)
+            Finite float64 means. They are not checked.
+        covariances : array of shape (K, n, n) or (K, n)
+            Positive definite covariances, or their diagonals.
+
+        Returns
+        -------
+        object
+            What `costs` and `terms` take.
+        """
         n = means.shape[1]
         if self.ground == "product" and covariances.ndim == 2:
             return Prepared(np.log(covariances), pack(means, covariances), n)
         factors = lower_factor(full_covariances(means, covariances))
         if self.ground == "product":
             return Prepared(vectorize(fast_gram_log(factors)), pack(means, covariances), n)
+        # [Sigma + mu mu^T, mu; mu^T, 1] is the Gram matrix of [L, mu; 0, 1].
         logs = traceless(fast_gram_log(bordered(factors, means, 0.0)))
-        return Prepared(self.from_logs(logs), means[:, :0], n)
+        return Prepared(self.from_logs(logs), packed=means[:, :0], n_features=n)
 
-    def terms(self, a: Prepared, b: Prepared) -> tuple[Array, Array]:
-        """Return the Mahalanobis and the covariance term of d(theta), each as (len(a), len(b))."""
-        squares = pooled_mahalanobis(a.packed, b.packed, a.n_features)[0]
+    def terms(self, a: Prepared, b: Prepared) -> tuple[FloatArray, FloatArray]:
+        """Return the two terms of d(theta), before they are weighted.
+
+        Parameters
+        ----------
+        a, b : object
+            Sets of K1 and K2 Gaussians from `prepare`, with the same form of covariances.
+
+        Returns
+        -------
+        mahalanobis : array of shape (K1, K2)
+            The means' term.
+        frobenius : array of shape (K1, K2)
+            The covariances' term.
+        """
+        squares, _ = pooled_mahalanobis(a.packed, b.packed, a.n_features)
+        # The squares are for the sum of the covariances, which is twice their mean.
         return np.sqrt(2 * squares), euclidean(a.points, b.points)
 
-    def costs(self, a: Prepared, b: Prepared) -> Array:
-        """Return the distances between two sets that have the same form of covariances."""
+    def costs(self, a: Prepared, b: Prepared) -> FloatArray:
+        """Return the distances between two prepared sets of Gaussians.
+
+        Parameters
+        ----------
+        a, b : object
+            Sets of K1 and K2 Gaussians from `prepare`, with the same form of covariances.
+
+        Returns
+        -------
+        array of shape (K1, K2)
+            The distances.
+        """
         if self.weight == 1:
             return euclidean(a.points, b.points)
         mahalanobis, frobenius = self.terms(a, b)
         return self.weight * frobenius + (1 - self.weight) * mahalanobis
 
-    def pairwise(self, first: Gaussians, second: Gaussians) -> Array:
-        """Return the (K1, K2) distances between two sets, each a pair ``(means, covariances)``."""
-        checked = [check_gaussians(*side) for side in (first, second)]
-        if {means.ndim for means, _ in checked} != {2} or len({m.shape[1] for m, _ in checked}) > 1:
+    def pairwise(self, first: GaussiansLike, second: GaussiansLike) -> FloatArray:
+        """Return the distance between every Gaussian of one set and every Gaussian of another.
+
+        Parameters
+        ----------
+        first, second : (means, covariances)
+            Means of shape (K, n), and covariances of shape (K, n, n) or (K, n).
+
+        Returns
+        -------
+        array of shape (K1, K2)
+            The distances.
+        """
+        means_a, covariances_a = check_gaussians(*first)
+        means_b, covariances_b = check_gaussians(*second)
+        if means_a.ndim != 2 or means_a.shape[1:] != means_b.shape[1:]:
             raise ValueError("Both sets need means of shape (K, n), with the same n.")
-        if all(np.ndim(side[1]) == 2 for side in (first, second)):
-            checked = [(means, full.diagonal(axis1=1, axis2=2)) for means, full in checked]
-            lower_factor(np.concatenate([variances for _, variances in checked])[..., None, None])
-        a, b = (self.prepare(*side) for side in checked)
+        if np.ndim(first[1]) == np.ndim(second[1]) == 2:  # Diagonals have shorter formulas.
+            covariances_a = _positive_diagonals(covariances_a)
+            covariances_b = _positive_diagonals(covariances_b)
+        a = self.prepare(means_a, covariances_a)
+        b = self.prepare(means_b, covariances_b)
+        # Centre first: distances come from inner products, which cancel far from the origin.
         origin = b.points.mean(axis=0)
-        return self.costs(*(side._replace(points=side.points - origin) for side in (a, b)))
+        a = a._replace(points=a.points - origin)
+        b = b._replace(points=b.points - origin)
+        return self.costs(a, b)
 
 
-def spd_distance(first: Gaussians, second: Gaussians, matrix: Array | None = None) -> Array:
+def _positive_diagonals(covariances: FloatArray) -> FloatArray:
+    variances = diagonal_of(covariances)
+    if (variances <= 0).any():
+        raise ValueError("Covariances must be positive definite.")
+    return variances
+
+
+def spd_distance(
+    first: GaussiansLike, second: GaussiansLike, matrix: FloatArray | None = None
+) -> FloatArray:
     """Return d(M) between every Gaussian of one set and every Gaussian of another.
 
     ``d(M) = sqrt(tr(D^T M D))``, where ``D = log P1 - log P2`` and
@@ -139,11 +227,24 @@ def spd_distance(first: Gaussians, second: Gaussians, matrix: Array | None = Non
     -------
     array of shape (K1, K2)
         The distances.
+
+    See Also
+    --------
+    product_distance : A distance that weighs means against covariances.
+    GroundDistance : Either distance, with its parameter, as one object.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import spd_distance
+    >>> spd_distance(([[0.0]], [[1.0]]), ([[0.0], [1.0]], [[1.0], [1.0]])).round(2)
+    array([[0.  , 1.36]])
     """
     return GroundDistance("spd", matrix=matrix).pairwise(first, second)
 
 
-def product_distance(first: Gaussians, second: Gaussians, theta: float = DEFAULT_THETA) -> Array:
+def product_distance(
+    first: GaussiansLike, second: GaussiansLike, theta: float = DEFAULT_THETA
+) -> FloatArray:
     """Return d(theta) between every Gaussian of one set and every Gaussian of another.
 
     ``d(theta) = (1 - theta) sqrt(u^T ((S1 + S2) / 2)^-1 u) + theta |log S1 - log S2|_F``, where u
@@ -160,5 +261,16 @@ def product_distance(first: Gaussians, second: Gaussians, theta: float = DEFAULT
     -------
     array of shape (K1, K2)
         The distances.
+
+    See Also
+    --------
+    spd_distance : A distance between the Gaussians' positive definite matrices.
+    GroundDistance : Either distance, with its parameter, as one object.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import product_distance
+    >>> product_distance(([[0.0]], [[1.0]]), ([[5.0]], [[1.0]]), theta=0.2)
+    array([[4.]])
     """
     return GroundDistance("product", theta).pairwise(first, second)

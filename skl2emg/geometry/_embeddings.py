@@ -1,9 +1,10 @@
 """The embeddings of Gaussians in a vector space, as float64 definitions."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import exprel
 
-from skl2emg._compute import Array
+from skl2emg._compute import FloatArray, IntArray
 from skl2emg._numerics import (
     Gaussians,
     check_gaussians,
@@ -12,6 +13,8 @@ from skl2emg._numerics import (
     gram_log,
     lower_factor,
     outer,
+    pack_matrices,
+    packed_places,
     side_of,
     spectral,
     triangular_log,
@@ -26,21 +29,37 @@ from skl2emg.geometry._group import (
 )
 
 EMBEDDINGS = (
-    *("ie-left", "ie-right", "de", "covariance"),
-    *("skovgaard", "amari", "gong", "calvo", "lovric", "lovric-loge"),
+    "ie-left",
+    "ie-right",
+    "de",
+    "covariance",
+    "skovgaard",
+    "amari",
+    "gong",
+    "calvo",
+    "lovric",
+    "lovric-loge",
 )
+"""The names that `embed` takes, besides ``"auto"``."""
 
 
 def _unknown(embedding: str) -> ValueError:
     return ValueError(f"embedding must be one of {EMBEDDINGS}; got {embedding!r}.")
 
 
-def traceless(logs: Array) -> Array:
+def traceless(logs: FloatArray) -> FloatArray:
     """Return the logarithms of the same matrices, scaled to a determinant of 1."""
-    return logs - diagonal_of(logs).mean(axis=-1)[..., None, None] * np.eye(logs.shape[-1])
+    mean_eigenvalues = diagonal_of(logs).mean(axis=-1)
+    return logs - mean_eigenvalues[..., None, None] * np.eye(logs.shape[-1])
 
 
-def embed(means: Array, covariances: Array, embedding: str = "auto") -> Array:
+def _free_entries(n: int) -> tuple[IntArray, IntArray]:
+    """Return the rows and columns of log A's upper triangle, less its corner, which is 0."""
+    rows, columns = np.triu_indices(n + 1)
+    return rows[:-1], columns[:-1]
+
+
+def embed(means: ArrayLike, covariances: ArrayLike, embedding: str = "auto") -> FloatArray:
     """Embed Gaussians in a vector space.
 
     With ``A = [Z, mu; 0, 1]`` from `to_affine`, and ``P = A A^T``:
@@ -76,6 +95,16 @@ def embed(means: Array, covariances: Array, embedding: str = "auto") -> Array:
     array of shape (..., length)
         Float64 vectors. Batches of hundreds take a faster logarithm, which is right to 1e-8.
 
+    See Also
+    --------
+    unembed : The inverse.
+    skl2emg.LogEuclideanEmbedder : The same for the Gaussians of images, in float32 and faster.
+
+    References
+    ----------
+    P. Li, Q. Wang, H. Zeng and L. Zhang, "Local Log-Euclidean Multivariate Gaussian Descriptor
+    and Its Application to Image Classification", IEEE TPAMI.
+
     Examples
     --------
     >>> from skl2emg.geometry import embed
@@ -84,17 +113,18 @@ def embed(means: Array, covariances: Array, embedding: str = "auto") -> Array:
     """
     is_diagonal = np.shape(means) == np.shape(covariances)
     means, covariances = check_gaussians(means, covariances)
-    n, factors = means.shape[-1], lower_factor(covariances)
+    n = means.shape[-1]
+    # P is also the Gram matrix of [L, mu; 0, 1], for the lower factor L.
+    factors = lower_factor(covariances)
     match embedding:
         case "auto" | "de" if is_diagonal:
-            return embed_diagonal(means, diagonal_of(covariances), -1)
+            return embed_diagonal(means, diagonal_of(covariances), axis=-1)
         case "auto" | "ie-left":
             return vectorize(gram_log(bordered(factors, means, 0.0))) / 2
         case "ie-right":
             return vectorize(gram_log(to_affine(means, covariances).mT)) / 2
         case "de":
-            rows, columns = np.triu_indices(n + 1)
-            return triangular_log(to_affine(means, covariances))[..., rows[:-1], columns[:-1]]
+            return triangular_log(to_affine(means, covariances))[..., *_free_entries(n)]
         case "covariance":
             return vectorize(gram_log(factors))
         case "skovgaard":
@@ -102,24 +132,27 @@ def embed(means: Array, covariances: Array, embedding: str = "auto") -> Array:
         case "amari":
             return np.concatenate([means, vectorize(covariances + outer(means))], axis=-1)
         case "gong":
-            return np.concatenate([means, factors[..., *np.tril_indices(n)]], axis=-1)
+            return np.concatenate([means, pack_matrices(factors)], axis=-1)
         case "calvo":
             return vectorize(bordered(covariances + outer(means), means, means))
         case "lovric":
-            scale = np.exp(-2 * np.log(diagonal_of(factors)).sum(-1, keepdims=True) / (n + 1))
-            return scale * embed(means, covariances, "calvo")
+            log_determinants = 2 * np.log(diagonal_of(factors)).sum(axis=-1, keepdims=True)
+            return np.exp(-log_determinants / (n + 1)) * embed(means, covariances, "calvo")
         case "lovric-loge":
             return vectorize(traceless(gram_log(bordered(factors, means, 0.0))))
     raise _unknown(embedding)
 
 
-def _from_second_moments(matrices: Array) -> Gaussians:
+def _from_second_moments(matrices: FloatArray) -> Gaussians:
+    """Return the Gaussians of multiples of [Sigma + mu mu^T, mu; mu^T, 1]."""
     matrices = matrices / matrices[..., -1:, -1:]
     means = matrices[..., :-1, -1]
     return means, matrices[..., :-1, :-1] - outer(means)
 
 
-def unembed(vectors: Array, embedding: str = "auto", covariance_type: str = "full") -> Gaussians:
+def unembed(
+    vectors: ArrayLike, embedding: str = "auto", covariance_type: str = "full"
+) -> Gaussians:
     """Invert `embed`.
 
     Vectors of length (n + 1)(n + 2) / 2 have one number to spare, so most of them, averages
@@ -141,19 +174,34 @@ def unembed(vectors: Array, embedding: str = "auto", covariance_type: str = "ful
         The means.
     covariances : array of shape (..., n, n) or (..., n)
         The covariances.
+
+    See Also
+    --------
+    embed : The embeddings' definitions.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import embed, unembed
+    >>> mean, covariance = unembed(embed([3.0], [[4.0]]))
+    >>> mean.round(6), covariance.round(6)
+    (array([3.]), array([[4.]]))
     """
     vectors = np.asarray(vectors, float)
+    if covariance_type not in ("full", "diag"):
+        raise ValueError(f'covariance_type must be "full" or "diag"; got {covariance_type!r}.')
     if covariance_type == "diag":
         if embedding in ("auto", "de"):
-            logs, shifts = np.split(vectors, 2, axis=-1)
-            return shifts * exprel(logs), np.exp(2 * logs)
+            log_deviations, shifts = np.split(vectors, 2, axis=-1)
+            # exprel gives (sigma - 1) / log(sigma), also where sigma is 1.
+            return shifts * exprel(log_deviations), np.exp(2 * log_deviations)
         means, covariances = unembed(vectors, embedding)
         return means, diagonal_of(covariances)
     match embedding:
         case "auto" | "ie-left":
             return _from_second_moments(spectral(np.exp, 2 * unvectorize(vectors)))
         case "ie-right":
-            affine = np.linalg.qr(spectral(np.exp, unvectorize(vectors)), mode="r")
+            # The root of A^T A is Q A for an orthogonal Q, and QR finds A up to its rows' signs.
+            affine = np.linalg.qr(spectral(np.exp, unvectorize(vectors))).R
             affine *= np.sign(diagonal_of(affine))[..., None]
             return from_affine(affine / affine[..., -1:, -1:])
         case "covariance":
@@ -164,19 +212,24 @@ def unembed(vectors: Array, embedding: str = "auto", covariance_type: str = "ful
         case "lovric-loge":
             return _from_second_moments(spectral(np.exp, unvectorize(vectors)))
         case "de" | "gong" | "skovgaard" | "amari":
-            return _unembed_parts(vectors, embedding, side_of(vectors.shape[-1] + 1) - 1)
+            return _unembed_parts(vectors, embedding)
     raise _unknown(embedding)
 
 
-def _unembed_parts(vectors: Array, embedding: str, n: int) -> Gaussians:
+def _unembed_parts(vectors: FloatArray, embedding: str) -> Gaussians:
     """Invert the embeddings that have exactly as many numbers as a Gaussian."""
-    means, rest = vectors[..., :n], vectors[..., n:]
-    matrices = np.zeros((*vectors.shape[:-1], n + 1, n + 1))
+    *batch_shape, length = vectors.shape
+    # With one more number, they would fill a triangle of side n + 1.
+    n = side_of(length + 1) - 1
     if embedding == "de":
-        rows, columns = np.triu_indices(n + 1)
-        matrices[..., rows[:-1], columns[:-1]] = vectors
-        return from_affine(affine_exp(matrices))
+        logs = np.zeros((*batch_shape, n + 1, n + 1))
+        logs[..., *_free_entries(n)] = vectors
+        return from_affine(affine_exp(logs))
+    means = vectors[..., :n]
+    triangles = vectors[..., n:]
     if embedding == "gong":
-        matrices[..., *np.tril_indices(n)] = rest
-        return means, from_affine(matrices)[1]
-    return means, unvectorize(rest) - (outer(means) if embedding == "amari" else 0)
+        factors = np.tril(triangles[..., packed_places(n)])
+        return means, factors @ factors.mT
+    if embedding == "amari":
+        return means, unvectorize(triangles) - outer(means)
+    return means, unvectorize(triangles)

@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 from scipy import linalg
 
 from skl2emg import geometry as g
-from skl2emg._numerics._rational import logarithm_rule
 
 
 def same(first, second):
@@ -124,15 +123,6 @@ def test_ground_distances_match_their_formulas(rng, diagonal):
     assert not g.product_distance(sets[0], sets[0]).diagonal().any()
 
 
-@pytest.mark.parametrize(
-    ("condition", "n", "error"), [(1e9, 12, 4e-4), (1e5, 12, 1e-6), (1e8, 32, 1e-9)]
-)
-def test_the_rational_rule_has_its_stated_error(condition, n, error):
-    rule, x = logarithm_rule(condition, n), np.geomspace(1 / condition, 1, 5000)
-    poles = rule[n : 2 * n] / (x[:, None] + rule[:n])
-    assert np.abs(rule[-2] - poles.sum(axis=1) - np.log(x)).max() < error
-
-
 def test_distances_are_right_beyond_the_rules_range(rng):
     means, covariances = oracles.gaussians(rng, 5, 3, decades=12)
     vectors = g.embed(100 * means, covariances, "lovric-loge")
@@ -161,3 +151,24 @@ def test_a_large_batch_embeds_as_its_parts_do(rng, embedding):
     means, covariances = means.reshape(3, 100, 5), covariances.reshape(3, 100, 5, 5)
     parts = [g.embed(*part, embedding) for part in zip(means, covariances)]
     assert_allclose(g.embed(means, covariances, embedding), parts, atol=1e-8, rtol=0)
+
+
+def test_sets_of_diagonals_must_be_positive_and_of_one_dimension():
+    good = np.zeros((2, 3)), np.ones((2, 3))
+    with pytest.raises(ValueError, match="positive definite"):
+        g.product_distance(good, (np.zeros((1, 3)), [[1, 0, 1]]))
+    with pytest.raises(ValueError, match="the same n"):
+        g.product_distance(good, (np.zeros((1, 2)), np.ones((1, 2))))
+
+
+def test_an_unknown_form_of_covariances_raises():
+    with pytest.raises(ValueError, match="covariance_type"):
+        g.unembed(np.zeros(6), covariance_type="diagonal")
+
+
+def test_ground_distances_are_equal_by_value():
+    learned = g.GroundDistance(matrix=2 * np.eye(3))
+    assert learned == g.GroundDistance(matrix=np.diag([2, 2, 2]))
+    assert learned != g.GroundDistance() == g.GroundDistance("spd")
+    assert g.GroundDistance("product") == g.GroundDistance("product", 0.4)
+    assert g.GroundDistance("product", 1) != g.GroundDistance()

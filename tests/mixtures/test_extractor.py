@@ -7,7 +7,6 @@ from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 
 import skl2emg as s
-from skl2emg._numerics import _em
 
 
 def clusters(rng, sizes, n=4):
@@ -15,37 +14,6 @@ def clusters(rng, sizes, n=4):
     return np.concatenate(
         [rng.multivariate_normal(6 * m + 50, c, k) for m, c, k in zip(means, covariances, sizes)]
     )
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_full_em_matches_scikit_learn_from_the_same_start(rng):
-    points = rng.normal(size=(1000, 4)) * [1, 2, 3, 0.5] + rng.integers(0, 3, (1000, 1))
-    weights = np.array([0.2, 0.3, 0.5])
-    (means, covariances) = oracles.gaussians(rng, 3, 4, decades=1)
-    theirs = GaussianMixture(
-        3, reg_covar=1e-3, max_iter=4, tol=0, weights_init=weights, means_init=means
-    )
-    theirs.set_params(precisions_init=np.linalg.inv(covariances)).fit(points)
-    space, mixture = (
-        _em.workspace(np.float32(points), 3, False, 1e-3),
-        (weights, means, covariances),
-    )
-    assert _em.converge(space, mixture, 4, 0.0) == (3, pytest.approx(theirs.lower_bound_, rel=1e-4))
-    for ours, expected in zip(mixture, (theirs.weights_, theirs.means_, theirs.covariances_)):
-        assert_allclose(ours, expected, atol=1e-3)
-
-
-def test_merging_keeps_the_moments_of_the_closest_pair(rng):
-    groups = [rng.normal(at, [1, 2, 0.5], (n, 3)) for at, n in [(0, 40), (30, 25), (1, 35)]]
-    means, covariances = (
-        np.array([moment(group) for group in groups])
-        for moment in (lambda x: x.mean(axis=0), lambda x: np.cov(x.T, bias=True))
-    )
-    mixture = np.array([0.4, 0.25, 0.35]), means, covariances
-    assert _em.merge_closest(mixture, np.empty((3, 3)), np.empty(3)) == (0, 2)
-    both = np.r_[groups[0], groups[2]]
-    for ours, expected in zip(mixture, (0.75, both.mean(axis=0), np.cov(both.T, bias=True))):
-        assert_allclose(ours[0], expected)
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "diag"])

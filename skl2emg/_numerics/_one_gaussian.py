@@ -1,0 +1,19 @@
+"""The mixture of one component, which needs no EM."""
+
+import numpy as np
+
+from skl2emg._compute import FloatArray
+from skl2emg._numerics._em import Parameters, to_gaussian
+
+
+def one_gaussian(points: FloatArray, diagonal: bool, reg_covar: float) -> Parameters:
+    """Return the maximum-likelihood Gaussian of (N, n) points, as a mixture."""
+    count, n = points.shape
+    origin = points.mean(axis=0)
+    bordered = np.ones((count, n + 1), np.float32)
+    bordered[:, :n] = points - origin
+    sums = (bordered.T @ bordered).astype(float)
+    mean = origin.astype(float)
+    covariance = np.empty((n, n))
+    to_gaussian(sums, bool(diagonal), float(reg_covar), mean, covariance)
+    return Parameters(np.ones(1), mean[None], covariance[None])
