@@ -1,5 +1,7 @@
 """Classify and retrieve images with Gaussians: L2EMG and SR-EMD for scikit-learn."""
 
+import copyreg
+import pickle
 from importlib import import_module
 from typing import Any
 
@@ -82,10 +84,21 @@ __all__ = [
     "sr_emd_plan",
 ]
 
-# Saved models name their classes by this module, so private modules are free to move.
+
+def blank_instance(name: str) -> Any:
+    """Return an empty instance of a public class, for a pickle to fill. Saved models call this."""
+    return object.__new__(globals()[name])
+
+
+def _reduce_by_public_name(instance: Any) -> tuple[Any, ...]:
+    """Pickle an instance under its class's public name, so that private modules may move."""
+    _, _, state, *_ = instance.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    return blank_instance, (type(instance).__name__,), state
+
+
 for _name in __all__:
-    if isinstance(_public := globals()[_name], type):
-        _public.__module__ = __name__
+    if isinstance(globals()[_name], type):
+        copyreg.pickle(globals()[_name], _reduce_by_public_name)
 
 
 def __getattr__(name: str) -> Any:

@@ -2,8 +2,9 @@
 
 from skl2emg._compute import _lowering  # noqa: F401  (It registers the lanes with Numba.)
 from skl2emg._compute._arrays import Array, BoolArray, FloatArray, IntArray
-from skl2emg._compute._cpu import Device, Kernel
+from skl2emg._compute._cpu import MAX_WHOLE_BATCH_NUMBERS, Device, Kernel
 from skl2emg._compute._devices import CPU, device_of, get_device
+from skl2emg._compute._filters import Filter
 from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, product, source_digest
 from skl2emg._compute._simd import (
     WIDTH,
@@ -22,11 +23,13 @@ from skl2emg._compute._simd import (
 
 __all__ = [
     "CPU",
+    "MAX_WHOLE_BATCH_NUMBERS",
     "WIDTH",
     "Array",
     "BoolArray",
     "Column",
     "Device",
+    "Filter",
     "FloatArray",
     "IntArray",
     "Kernel",

@@ -14,7 +14,9 @@ import numpy as np
 from skl2emg._compute import (
     CPU,
     WIDTH,
-    Array,
+    BoolArray,
+    FloatArray,
+    IntArray,
     Lanes,
     column,
     device_of,
@@ -22,154 +24,236 @@ from skl2emg._compute import (
     jit,
     lanes_at_least,
     lanes_from,
+    loop_helper,
     lowest_bit,
 )
 from skl2emg._numerics import Mapper, highest
 
+MIN_MASS = 1e-6
+"""A component with less mass than this keeps its place, instead of dividing by nothing."""
+
 # Posteriors this far below the largest, in nats, are lost in float32 sums anyway.
 _NEGLIGIBLE = 16.0
+# A floor at this many nats keeps denormal numbers, which are slow, out of the products.
+_LOWEST_SCORE = -3 * _NEGLIGIBLE
 # The loop beats the matrix product while fewer than this share of the posteriors matter.
 _MAX_SPARSE_SHARE = 0.2
-# A component with less mass than this keeps its place, instead of dividing by nothing.
-_MIN_MASS = 1e-6
+# So many points are enough to tell.
+_N_TRIAL_POINTS = 16
+_BITS = 64
+# Fewer points than this make the products inefficient.
+_MIN_EM_BATCH = 256
 
 
 @finite_helper
-def _list_at_least(values: Array, least: Lanes, out: Array) -> int:
-    """List the places of the values that reach a bound, 64 at a time, and return their number."""
-    count, n_whole, lanes = 0, len(values) - len(values) % 64, values.reshape(len(values), 1)
-    for first in range(0, n_whole, 64):
-        bits, some = np.uint64(0), column(lanes, lanes_from(first), 0)
-        for k in range(0, 64, WIDTH):
+def _list_at_least(values: FloatArray, least: Lanes, out: IntArray) -> int:
+    """List the places of the values that reach a bound, and return their number."""
+    count = 0
+    n_whole = len(values) - len(values) % _BITS
+    lanes = values.reshape(len(values), 1)
+    for first in range(0, n_whole, _BITS):
+        some = column(lanes, lanes_from(first), 0)
+        bits = np.uint64(0)
+        for k in range(0, _BITS, WIDTH):
             bits |= lanes_at_least(some[k], least) << np.uint64(k)
         while bits:
             out[np.uintp(count)] = first + lowest_bit(bits)
-            count, bits = count + 1, bits & (bits - np.uint64(1))
+            count += 1
+            bits &= bits - np.uint64(1)  # This clears the lowest bit.
     for k in range(n_whole, len(values)):
+        # Writing every place, and keeping only some, avoids a branch.
         out[np.uintp(count)] = k
         count += values[k] >= least
     return count
 
 
-@jit
-def _is_sparse(scores: Array, kept: Array) -> bool:
+@loop_helper
+def _is_sparse(scores: FloatArray, kept: IntArray) -> bool:
     """Tell, from a few of the points, whether few posteriors matter."""
-    rows, count = range(0, len(scores), len(scores) // 16 + 1), 0
-    for i in rows:
+    points = range(0, len(scores), len(scores) // _N_TRIAL_POINTS + 1)
+    count = 0
+    for i in points:
         count += _list_at_least(scores[i], highest(scores[i]) - np.float32(_NEGLIGIBLE), kept)
-    return count < _MAX_SPARSE_SHARE * len(rows) * scores.shape[1]
+    return count < _MAX_SPARSE_SHARE * len(points) * scores.shape[1]
+
+
+@loop_helper
+def _add_point(
+    x: FloatArray, scores: FloatArray, means: FloatArray, out: FloatArray, kept: IntArray
+) -> float:
+    """Add one point to the components that matter for it, and return its log-likelihood."""
+    n = means.shape[1]
+    top = highest(scores)
+    count = _list_at_least(scores, top - np.float32(_NEGLIGIBLE), kept)
+    total = np.float32(0)
+    for k in kept[:count]:
+        scores[k] = math.exp(scores[k] - top)
+        total += scores[k]
+    for k in kept[:count]:
+        posterior = scores[k] / total
+        mean = means[k]
+        first = out[k]
+        second = out[k, n:]
+        for d in range(n):
+            difference = x[d] - mean[d]
+            first[d] += posterior * difference
+            second[d] += posterior * difference * difference
+        second[n] += posterior
+    return top + math.log(total)
 
 
 @jit
-def _add_sparse(
-    design: Array, scores: Array, means: Array, cells: Array, out: Array, kept: Array
+def _add_where_sparse(
+    design: FloatArray,
+    scores: FloatArray,
+    means: FloatArray,
+    parts: IntArray,
+    out: FloatArray,
+    kept: IntArray,
+    done: BoolArray,
 ) -> float:
-    n, log_likelihood = means.shape[1], 0.0
-    for i in range(len(design)):
-        x, row = design[i], scores[i]
-        top = highest(row)
-        count = _list_at_least(row, top - np.float32(_NEGLIGIBLE), kept)
-        total = np.float32(0)
-        for k in kept[:count]:
-            row[k] = math.exp(row[k] - top)
-            total += row[k]
-        log_likelihood += top + math.log(total)
-        for k in kept[:count]:
-            posterior, mean = row[k] / total, means[k]
-            first, second = out[cells[i], k], out[cells[i], k, n:]
-            for d in range(n):
-                difference = x[d] - mean[d]
-                first[d] += posterior * difference
-                second[d] += posterior * difference * difference
-            second[n] += posterior
+    """Add the points of each image whose posteriors are sparse, and return their log-likelihood."""
+    log_likelihood = 0.0
+    for image in range(len(design)):
+        done[image] = _is_sparse(scores[image], kept)
+        if done[image]:
+            for i in range(len(parts)):
+                target = out[image, parts[i]]
+                log_likelihood += _add_point(
+                    design[image, i], scores[image, i], means, target, kept
+                )
     return log_likelihood
+
+
+@jit
+def _add_centred(
+    sums: FloatArray, means: FloatArray, images: IntArray, part: int, out: FloatArray
+) -> None:
+    """Add the sums of [d, d^2, 1] to ``out[images, part]``, given those of [x, x^2, 1]."""
+    n_components, n = means.shape
+    for i in range(len(images)):
+        for k in range(n_components):
+            raw = sums[i, k]
+            raw_squares = raw[n:]
+            mean = means[k]
+            first = out[images[i], part, k]
+            second = first[n:]
+            mass = raw_squares[n]
+            for d in range(n):
+                centred = raw[d] - mass * mean[d]
+                first[d] += centred
+                second[d] += raw_squares[d] - mean[d] * (raw[d] + centred)
+            second[n] += mass
+
+
+def _softmax(scores: FloatArray) -> tuple[FloatArray, float]:
+    """Turn scores into posteriors in place. Also return the log-likelihood."""
+    xp = device_of(scores).xp
+    top = scores.max(axis=-1, keepdims=True)
+    scores -= top
+    xp.exp(xp.maximum(scores, _LOWEST_SCORE, out=scores), out=scores)
+    totals = scores.sum(axis=-1, keepdims=True)
+    scores /= totals
+    return scores, float((top + xp.log(totals)).sum(dtype=np.float64))
 
 
 class DiagonalModel:
     """A diagonal mixture, prepared for scoring points that are roughly centred."""
 
-    def __init__(self, weights: Array, means: Array, variances: Array) -> None:
-        self.weights, self.means, self.variances = weights, means, variances
-        normaliser = (means**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1)
-        constant = np.log(weights) - normaliser / 2
-        self._scorers = np.c_[means / variances, -0.5 / variances, constant].T.astype(np.float32)
-        self._means = means.astype(np.float32)
+    def __init__(self, weights: FloatArray, means: FloatArray, variances: FloatArray) -> None:
+        self.weights = weights
+        self.means = np.ascontiguousarray(means)
+        self.variances = variances
+        normalisers = (means**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1)
+        constants = np.log(weights) - normalisers / 2
+        # Of shape (2 n + 1, n_components): the coefficients of [x, x^2, 1].
+        self._scorers = np.c_[means / variances, -0.5 / variances, constants].T.astype(np.float32)
+        self._single_means = self.means.astype(np.float32)
 
-    def empty_statistics(self, n_cells: int, xp: Array = np) -> Array:
-        """Return zeros of shape (n_cells, n_components, 2 n + 1)."""
-        return xp.zeros((n_cells, *self._scorers.shape[::-1]), np.float32)
+    def empty_statistics(self, n_images: int, n_parts: int) -> FloatArray:
+        """Return zeros of shape (n_images, n_parts, n_components, 2 n + 1)."""
+        return np.zeros((n_images, n_parts, *self._scorers.shape[::-1]), np.float32)
 
-    def _score(self, points: Array) -> tuple[Array, Array]:
-        xp, n = device_of(points).xp, points.shape[1]
-        design = xp.empty((len(points), 2 * n + 1), np.float32)
-        design[:, :n], design[:, -1] = points, 1
-        xp.multiply(points, points, out=design[:, n:-1])
+    def _score(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return [x, x^2, 1] for each point, and its weighted log-densities."""
+        xp = device_of(points).xp
+        n = points.shape[-1]
+        design = xp.empty((*points.shape[:-1], 2 * n + 1), np.float32)
+        design[..., :n] = points
+        xp.multiply(points, points, out=design[..., n:-1])
+        design[..., -1] = 1
         return design, design @ xp.asarray(self._scorers)
 
-    def contributions(self, points: Array, cells: Array, coefficients: Array) -> Array:
-        """Return what each point adds to the sum of coefficients times its cell's statistics."""
-        posteriors, n = _softmax(self._score(points)[1])[0], points.shape[1]
-        total, x = np.empty(len(points)), points.astype(float)
-        for cell in np.unique(cells):
-            rows, (first, second, third) = cells == cell, np.split(coefficients[cell], [n, -1], 1)
-            # Expand first d + second d^2 + third, for d = x - mean, in powers of x.
-            constant = third[:, 0] + np.vecdot(second * self.means - first, self.means)
-            terms = x[rows] @ (first - 2 * second * self.means).T + x[rows] ** 2 @ second.T
-            total[rows] = np.vecdot(posteriors[rows], terms + constant)
-        return total
+    def posteriors(self, points: FloatArray) -> FloatArray:
+        """Return the (..., n_components) posteriors of (..., n) points."""
+        _, scores = self._score(points)
+        return _softmax(scores)[0]
 
-    def accumulate(self, points: Array, cells: Array, out: Array) -> float:
-        """Add each point to the statistics of its cell, and return the log-likelihood."""
+    def accumulate(self, points: FloatArray, parts: IntArray, out: FloatArray) -> float:
+        """Add (n_images, n_points, n) points to their parts' statistics, which are on the CPU.
+
+        Returns the total log-likelihood.
+        """
         device = device_of(points)
         design, scores = self._score(points)
-        kept = np.empty(len(self.weights) + 1, np.uint32)
-        if device is CPU and _is_sparse(scores, kept):
-            return _add_sparse(design, scores, self._means, cells, out, kept)
-        xp, n = device.xp, points.shape[1]
+        done = np.zeros(len(points), bool)
+        log_likelihood = 0.0
+        if device is CPU:
+            kept = np.empty(len(self.weights) + 1, np.uint32)
+            means = self._single_means
+            log_likelihood = _add_where_sparse(design, scores, means, parts, out, kept, done)
+            if done.all():
+                return log_likelihood
+            if done.any():
+                design = design[~done]
+                scores = scores[~done]
+        return log_likelihood + self._add_dense(design, scores, parts, np.flatnonzero(~done), out)
+
+    def _add_dense(
+        self,
+        design: FloatArray,
+        scores: FloatArray,
+        parts: IntArray,
+        images: IntArray,
+        out: FloatArray,
+    ) -> float:
+        device = device_of(design)
+        n = self.means.shape[1]
         posteriors, log_likelihood = _softmax(scores)
         if device is not CPU:  # Sharp components come this way too, and raw moments cancel.
-            posteriors, design = posteriors.astype(float), design.astype(float)
-            design[:, n:-1] = design[:, :n] ** 2
-        means, present = xp.asarray(self.means), np.flatnonzero(np.bincount(cells))
-        for cell in present:
-            rows = slice(None) if len(present) == 1 else xp.asarray(np.flatnonzero(cells == cell))
-            sums = (posteriors[rows].T @ design[rows]).astype(float)
-            first = sums[:, :n] - sums[:, -1:] * means
-            sums[:, n:-1] -= means * (sums[:, :n] + first)
-            sums[:, :n] = first
-            out[cell] += sums
+            posteriors = posteriors.astype(float)
+            design = design.astype(float)
+            design[..., n:-1] = design[..., :n] ** 2
+        present = np.flatnonzero(np.bincount(parts)).tolist()
+        for part in present:
+            rows = slice(None)
+            if len(present) > 1:
+                rows = device.xp.asarray(np.flatnonzero(parts == part))
+            sums = posteriors[:, rows].transpose(0, 2, 1) @ design[:, rows]
+            _add_centred(device.download(sums), self.means, images, part, out)
         return log_likelihood
 
 
-def _softmax(scores: Array) -> tuple[Array, float]:
-    xp = device_of(scores).xp
-    top = scores.max(axis=1, keepdims=True)
-    scores -= top
-    # The floor keeps denormal numbers, which are slow, out of the products that follow.
-    xp.exp(xp.maximum(scores, -3 * _NEGLIGIBLE, out=scores), out=scores)
-    totals = scores.sum(axis=1, keepdims=True)
-    scores /= totals
-    return scores, (top + xp.log(totals)).sum(dtype=np.float64)
-
-
-def _expect(model: DiagonalModel, points: Array) -> tuple[Array, float]:
-    device = device_of(points)
-    statistics, log_likelihood = model.empty_statistics(1, device.xp), 0.0
-    batch = max(256, device.batch_bytes // (4 * len(model.weights)))
-    for first in range(0, len(points), batch):
-        some = points[first : first + batch]
-        log_likelihood += model.accumulate(some, np.zeros(len(some), np.int64), statistics)
-    return device.download(statistics[0]).astype(float), float(log_likelihood)
+def _expect(model: DiagonalModel, points: FloatArray) -> tuple[FloatArray, float]:
+    """Return the statistics of (n_points, n) points, and their total log-likelihood."""
+    statistics = model.empty_statistics(1, 1)
+    log_likelihood = 0.0
+    length = max(device_of(points).batch_bytes // (4 * len(model.weights)), _MIN_EM_BATCH)
+    for first in range(0, len(points), length):
+        some = points[first : first + length]
+        log_likelihood += model.accumulate(some[None], np.zeros(len(some), np.int64), statistics)
+    return statistics[0, 0].astype(float), log_likelihood
 
 
 def em_step(
-    model: DiagonalModel, chunks: list[Array], floor: Array, mapper: Mapper = map
+    model: DiagonalModel, chunks: list[FloatArray], floor: FloatArray, mapper: Mapper = map
 ) -> tuple[DiagonalModel, float]:
     """Return the next model, with ``floor`` added to its variances, and this one's mean score."""
-    parts, log_likelihoods = zip(*mapper(partial(_expect, model), chunks))
-    statistics: Array = sum(parts)
-    mass, n = np.maximum(statistics[:, -1:], _MIN_MASS), model.means.shape[1]
-    shifts = statistics[:, :n] / mass
-    variances = np.maximum(statistics[:, n:-1] / mass - shifts**2, 0) + floor
-    updated = DiagonalModel(mass[:, 0] / mass.sum(), model.means + shifts, variances)
-    return updated, sum(log_likelihoods) / sum(map(len, chunks))
+    by_chunk, log_likelihoods = zip(*mapper(partial(_expect, model), chunks))
+    statistics = np.sum(by_chunk, axis=0)
+    n = model.means.shape[1]
+    masses = np.maximum(statistics[:, -1:], MIN_MASS)
+    shifts = statistics[:, :n] / masses
+    variances = np.maximum(statistics[:, n:-1] / masses - shifts**2, 0) + floor
+    updated = DiagonalModel(masses[:, 0] / masses.sum(), model.means + shifts, variances)
+    return updated, sum(log_likelihoods) / sum(len(chunk) for chunk in chunks)

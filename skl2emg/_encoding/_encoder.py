@@ -1,33 +1,34 @@
 """What the encoders share: learn a vocabulary from a sample, and return lazy codes."""
 
-from typing import Any, Self
+from typing import Any, ClassVar
 
 from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._compute import Array
-from skl2emg._encoding._coders import Coder
-from skl2emg._encoding._codes import Codes
+from skl2emg._compute import FloatArray
+from skl2emg._encoding._pooling import Coder, Codes, CodesList
 from skl2emg._engine import (
-    Executor,
-    ItemList,
-    ListStep,
+    DescriptorLearner,
+    Item,
+    Plan,
     as_items,
-    draw_sample,
     draw_seed,
+    plan_sample,
     single_threaded,
 )
 
 
-class Encoder(ListStep):
+class Encoder(DescriptorLearner):
     """The base of the encoders."""
 
     random_state: Any
+    _size_parameter: ClassVar[str]
+    """The name of the parameter that counts the vocabulary's entries."""
 
-    def _sizes(self) -> tuple[str, int]:
-        """Return the parameter that counts the vocabulary's entries, and the sample's size."""
+    def _sample_size(self) -> int:
+        """Return how many descriptors to learn from."""
         raise NotImplementedError
 
-    def _learn(self, samples: list[Array], seed: int, executor: Executor) -> dict[str, Any]:
+    def _learn(self, samples: list[FloatArray], seed: int) -> dict[str, Any]:
         """Return the fitted attributes, from one sample for each image."""
         raise NotImplementedError
 
@@ -35,40 +36,24 @@ class Encoder(ListStep):
         """Return a snapshot of the fitted state."""
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the vocabulary from a sample of the descriptors.
+    def _plan_fit(self, items: list[Item]) -> Plan:
+        seed = draw_seed(self.random_state)
 
-        Parameters
-        ----------
-        X : list
-            For each image, `Descriptors`, a `FeatureMap`, or an (N, D) or (height, width, D) array.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
-            The fitted encoder.
-        """
-        self._validate()
-        executor, seed = self._executor(), draw_seed(self.random_state)
-        items = as_items(X, self, executor, descriptors=True)
-        name, sample_size = self._sizes()
-
-        def learn() -> dict[str, Any]:
-            samples = draw_sample(items, sample_size, seed, executor)
-            if (found := sum(map(len, samples))) < getattr(self, name):
+        def learn(samples: list[FloatArray]) -> dict[str, Any]:
+            name = self._size_parameter
+            n_found = sum(len(sample) for sample in samples)
+            if n_found < getattr(self, name):
                 raise ValueError(
                     f"{name}={getattr(self, name)} needs at least as many descriptors, but the "
-                    f"sample has {found}. Lower {name} or step, or raise max_descriptors."
+                    f"sample has {n_found}. Lower {name} or step, or raise max_descriptors."
                 )
             with single_threaded:
-                return self._learn(samples, seed, executor)
+                return self._learn(samples, seed)
 
-        self.__dict__.update(executor.cached(learn, items, self._fit_key(), seed))
-        return self
+        plan = plan_sample(items, self._sample_size(), seed).then(learn)
+        return self._executor().remembering(plan, items, self._fit_key(), seed)
 
-    def transform(self, X: Any) -> ItemList:
+    def transform(self, X: Any) -> CodesList:
         """Return lazy `Codes`. Without a pooler after it, they are pooled over the whole image.
 
         Parameters
@@ -82,6 +67,6 @@ class Encoder(ListStep):
             One for each image.
         """
         check_is_fitted(self)
-        coder, executor = self._coder(), self._executor()
-        items = as_items(X, self, executor, descriptors=True)
-        return ItemList(Codes(item, coder, executor) for item in items)
+        coder = self._coder()
+        settings = self._run_settings()
+        return CodesList(Codes(item, coder, settings) for item in as_items(X, self))

@@ -1,18 +1,106 @@
-"""The improved Fisher vector."""
+"""The improved Fisher vector: its mathematics, and then its estimator."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from skl2emg._compute import Array, get_device
-from skl2emg._encoding._coders import FisherCoder
+from skl2emg._compute import Array, FloatArray, IntArray, get_device, jit
 from skl2emg._encoding._diagonal import DiagonalModel
 from skl2emg._encoding._encoder import Encoder
+from skl2emg._encoding._pooling import Coder
 from skl2emg._encoding._vocabulary import fit_vocabulary
-from skl2emg._engine import NONE, Executor, between, integer, one_of
-from skl2emg._numerics import centred, principal_axes
+from skl2emg._engine import NONE, RUN_RULES, SEED, between, integer, one_of
+from skl2emg._numerics import Projection, principal_axes
 
+# As in VLFeat's own experiments.
 _SAMPLES_PER_COMPONENT = 1000
+
+
+@jit
+def _write_gradients(
+    statistics: FloatArray, factors: FloatArray, region: int, out: FloatArray
+) -> None:
+    """Write one region's N u and N v to ``out[:, region]``, of shape (n_images, 2, K, n)."""
+    _, n_components, n = factors.shape
+    for image in range(len(out)):
+        for k in range(n_components):
+            first = statistics[image, k]
+            second = first[n:]
+            mass = second[n]
+            of_first = factors[0, k]
+            of_second = factors[1, k]
+            of_mass = factors[2, k]
+            u = out[image, region, 0, k]
+            v = out[image, region, 1, k]
+            for d in range(n):
+                u[d] = first[d] * of_first[d]
+            for d in range(n):
+                v[d] = second[d] * of_second[d] + mass * of_mass[d]
+
+
+@jit
+def _normalise(vectors: FloatArray) -> None:
+    """Give (n_images, n_regions, length) vectors a signed root, and each image unit length.
+
+    All regions that are not empty get the same length.
+    """
+    for regions in vectors:
+        n_filled = 0
+        for vector in regions:
+            for k in range(len(vector)):
+                if vector[k] != 0:
+                    n_filled += 1
+                    break
+        for vector in regions:
+            # The squared length of the roots is the sum of the absolute values.
+            total = 0.0
+            for k in range(len(vector)):
+                total += abs(vector[k])
+            scale = np.float32(1 / math.sqrt(total * n_filled) if total else 0)
+            for k in range(len(vector)):
+                vector[k] = math.copysign(np.sqrt(abs(vector[k])), vector[k]) * scale
+
+
+class FisherCoder(Coder):
+    """The improved Fisher vector of projected descriptors."""
+
+    def __init__(self, projection: Projection, model: DiagonalModel) -> None:
+        self.projection = projection
+        self.model = model
+        self.n_features = projection.n_inputs
+        self.length = 2 * model.means.size
+        weights = np.broadcast_to(model.weights[:, None], model.means.shape)
+        # What the sums of d, d^2 and 1 count for: the first in u, and the others in v.
+        self.factors = np.array(
+            [
+                1 / np.sqrt(weights * model.variances),
+                1 / np.sqrt(2 * weights) / model.variances,
+                -1 / np.sqrt(2 * weights),
+            ]
+        )
+
+    def start(self, n_images: int, n_parts: int) -> FloatArray:
+        return self.model.empty_statistics(n_images, n_parts)
+
+    def add(self, descriptors: Array, parts: IntArray, statistics: FloatArray) -> None:
+        self.model.accumulate(self.projection(descriptors), parts, statistics)
+
+    def gradients(self, regions: Sequence[FloatArray]) -> FloatArray:
+        """Return N u and then N v, as (n_images, n_regions, length).
+
+        The normalisations that follow make dividing by N moot.
+        """
+        out = np.empty((len(regions[0]), len(regions), 2, *self.model.means.shape), np.float32)
+        for region, statistics in enumerate(regions):
+            _write_gradients(np.ascontiguousarray(statistics), self.factors, region, out)
+        return out.reshape(len(out), len(regions), self.length)
+
+    def finish(self, regions: Sequence[FloatArray]) -> FloatArray:
+        vectors = self.gradients(regions)
+        _normalise(vectors)
+        return vectors.reshape(len(vectors), -1)
 
 
 class FisherVectorEncoder(Encoder):
@@ -58,6 +146,17 @@ class FisherVectorEncoder(Encoder):
     softness_ : array of shape (n,)
         The softness that was used along each axis.
 
+    See Also
+    --------
+    SpatialPyramidPooler : The step after.
+    VQEncoder, LLCEncoder : Shorter codes, from a vocabulary of words.
+    class_evidence : Traces a linear model on Fisher vectors back to the pixels.
+
+    References
+    ----------
+    P. Li, Q. Wang, H. Zeng and L. Zhang, "Local Log-Euclidean Multivariate Gaussian Descriptor and
+    Its Application to Image Classification", IEEE TPAMI, Table 5.
+
     Examples
     --------
     >>> import numpy as np
@@ -67,14 +166,21 @@ class FisherVectorEncoder(Encoder):
     (3, 48)
     """
 
-    weights_: Array
-    means_: Array
-    variances_: Array
-    pca_mean_: Array
-    pca_axes_: Array
+    weights_: FloatArray
+    means_: FloatArray
+    variances_: FloatArray
+    pca_mean_: FloatArray | None
+    pca_axes_: FloatArray | None
+    _size_parameter = "n_components"
     _rules: ClassVar = {
+        "n_components": integer(1),
+        "pca_components": integer(1) | NONE,
         "softness": between(0, np.inf) | one_of("auto"),
         "max_descriptors": integer(1) | NONE,
+        "max_iter": integer(1),
+        "tol": between(0, np.inf),
+        "random_state": SEED,
+        **RUN_RULES,
     }
 
     def __init__(
@@ -104,30 +210,31 @@ class FisherVectorEncoder(Encoder):
         self.verbose = verbose
         self.device = device
 
-    def _sizes(self) -> tuple[str, int]:
-        return "n_components", self.max_descriptors or _SAMPLES_PER_COMPONENT * self.n_components
+    def _sample_size(self) -> int:
+        return self.max_descriptors or _SAMPLES_PER_COMPONENT * self.n_components
 
-    def _learn(self, samples: list[Array], seed: int, executor: Executor) -> dict[str, Any]:
-        sample, axes = np.concatenate(samples), None
+    def _learn(self, samples: list[FloatArray], seed: int) -> dict[str, Any]:
+        executor = self._executor()
+        sample = np.concatenate(samples)
+        axes = None
         if self.pca_components is None:
             mean = sample.mean(axis=0, dtype=np.float64)
         else:
             mean, axes, _ = principal_axes(sample, self.pca_components, executor.apply)
-        points = centred(sample, mean)
         model, softness = fit_vocabulary(
-            points if axes is None else points @ axes.T.astype(np.float32),
-            [len(some) for some in samples],
+            Projection(mean, axes)(sample),
+            np.array([len(some) for some in samples]),
             self.n_components,
             softness=None if isinstance(self.softness, str) else self.softness,
             max_iter=self.max_iter,
             tol=self.tol,
             rng=np.random.default_rng(seed),
             mapper=executor.apply,
-            upload=get_device(self.device).xp.asarray,
+            upload=get_device(executor.local_device()).xp.asarray,
         )
         return {
             "weights_": model.weights,
-            "means_": model.means + (mean if axes is None else 0),
+            "means_": model.means + mean if axes is None else model.means,
             "variances_": model.variances,
             "pca_mean_": None if axes is None else mean,
             "pca_axes_": axes,
@@ -135,9 +242,12 @@ class FisherVectorEncoder(Encoder):
         }
 
     def _coder(self) -> FisherCoder:
-        # Scores are expanded in float32, so without a PCA the data still needs centring.
-        centre = self.weights_ @ self.means_ if self.pca_axes_ is None else 0
-        model = DiagonalModel(self.weights_.copy(), self.means_ - centre, self.variances_.copy())
-        return FisherCoder(
-            centre if self.pca_axes_ is None else self.pca_mean_, self.pca_axes_, model
-        )
+        if self.pca_mean_ is None:
+            # Scores are expanded in float32, so without a PCA the data still needs centring.
+            projection = Projection(self.weights_ @ self.means_, None)
+            means = self.means_ - projection.mean
+        else:
+            projection = Projection(self.pca_mean_, self.pca_axes_)
+            means = self.means_.copy()
+        model = DiagonalModel(self.weights_.copy(), means, self.variances_.copy())
+        return FisherCoder(projection, model)

@@ -1,19 +1,38 @@
-"""Pooling codes over a spatial pyramid."""
+"""The step that pools codes over a spatial pyramid."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from sklearn.utils import Tags
 
-from skl2emg._compute import Array
-from skl2emg._encoding._coders import Pyramid
-from skl2emg._encoding._codes import Codes, pool
-from skl2emg._engine import NONE, ArrayStep, integer, one_of, several
+from skl2emg._compute import FloatArray
+from skl2emg._encoding._pooling import Codes, plan_pooling
+from skl2emg._encoding._pyramid import Pyramid
+from skl2emg._engine import (
+    NONE,
+    RUN_RULES,
+    ArrayStep,
+    Executor,
+    Plan,
+    ReducingStep,
+    integer,
+    several,
+)
 from skl2emg._io import listed
 
 
-class SpatialPyramidPooler(ArrayStep):
+def _as_codes(X: Any) -> list[Codes]:
+    codes = listed(X, "item")
+    for index, item in enumerate(codes):
+        if not isinstance(item, Codes):
+            raise TypeError(
+                f"SpatialPyramidPooler takes Codes, but item {index} is a {type(item).__name__}. "
+                "Put a FisherVectorEncoder, VQEncoder or LLCEncoder before it."
+            )
+    return codes
+
+
+class SpatialPyramidPooler(ArrayStep, ReducingStep):
     """Pool `Codes` over the regions of a pyramid, into one float32 row for each image.
 
     This is the step that does the work of all those before it. A descriptor belongs to the region
@@ -28,6 +47,15 @@ class SpatialPyramidPooler(ArrayStep):
     n_jobs, memory, verbose, device
         See :ref:`running`. Those left at their defaults follow the encoder's.
 
+    Attributes
+    ----------
+    n_features_out_ : int
+        The length of a row.
+
+    See Also
+    --------
+    FisherVectorEncoder, VQEncoder, LLCEncoder : The steps before.
+
     Examples
     --------
     >>> import numpy as np
@@ -40,7 +68,8 @@ class SpatialPyramidPooler(ArrayStep):
 
     _rules: ClassVar = {
         "levels": several(integer(1) | several(integer(1), 2)),
-        "device": one_of("cpu", "cuda") | NONE,
+        **RUN_RULES,
+        "device": RUN_RULES["device"] | NONE,
     }
 
     def __init__(
@@ -58,30 +87,48 @@ class SpatialPyramidPooler(ArrayStep):
         self.verbose = verbose
         self.device = device
 
-    def _checked(self, X: Any) -> tuple[list[Codes], Pyramid]:
-        self._validate()
-        codes = listed(X, "item")
-        for index, item in enumerate(codes):
-            if not isinstance(item, Codes):
-                raise TypeError(
-                    f"SpatialPyramidPooler takes Codes, but item {index} is a "
-                    f"{type(item).__name__}. Put a FisherVectorEncoder, VQEncoder or LLCEncoder "
-                    "before it."
-                )
-        return codes, Pyramid(self.levels)
-
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Note the length of the output, for its names. There is nothing to learn."""
-        codes, pyramid = self._checked(X)
-        self._n_features_out = self.n_features_out_ = len(codes[0]) * pyramid.n_regions
+        """Note the length of the output, for its names. There is nothing to learn.
+
+        Parameters
+        ----------
+        X : list of Codes
+            One for each image.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted step.
+        """
+        self._validate()
+        self.n_features_out_ = len(_as_codes(X)[0]) * Pyramid(self.levels).n_regions
+        self._n_features_out = self.n_features_out_
         return self
 
-    def transform(self, X: Any) -> Array:
-        """Evaluate a list of `Codes`, and return an (n_images, n_features) array."""
-        codes, pyramid = self._checked(X)
+    def transform(self, X: Any) -> FloatArray:
+        """Evaluate the codes, and pool them.
+
+        Parameters
+        ----------
+        X : list of Codes
+            One for each image.
+
+        Returns
+        -------
+        float32 array of shape (n_images, n_features)
+            Each image's regions, one after the other.
+        """
+        return self._reduce(X)
+
+    def _plan_transform(self, X: Any) -> Plan:
+        self._validate()
+        return plan_pooling(_as_codes(X), Pyramid(self.levels))
+
+    def _executor_for(self, X: Any) -> Executor:
         own = {name: value for name, value in self._run_settings().items() if value}
-        encoder: Any = codes[0].runner
-        return pool(codes, pyramid, replace(encoder, **own, label=type(self).__name__))
+        return Executor(**X[0].run_settings | own, label=type(self).__name__)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,39 +1,69 @@
-"""The encoders whose vocabulary is k-means centres."""
+"""Vocabularies of k-means centres, and the plainest code: each descriptor's nearest word."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from skl2emg._compute import Array
-from skl2emg._encoding._coders import LLCCoder, VQCoder
+from skl2emg._compute import Array, FloatArray, IntArray, device_of
 from skl2emg._encoding._encoder import Encoder
-from skl2emg._engine import NONE, Executor, integer
-from skl2emg._numerics import kmeans
+from skl2emg._encoding._pooling import Coder
+from skl2emg._engine import NONE, RUN_RULES, SEED, between, integer
+from skl2emg._numerics import Words, kmeans
 
 _SAMPLES_PER_WORD = 100
 # Beyond this, a larger sample costs far more than it gains.
 _MAX_DEFAULT_SAMPLE = 500_000
 
 
-class _WordEncoder(Encoder):
+class WordEncoder(Encoder):
+    """The base of the encoders whose vocabulary is k-means centres."""
+
     n_words: int
     max_descriptors: int | None
     max_iter: int
     tol: float
-    words_: Array
-    _rules: ClassVar = {"max_descriptors": integer(1) | NONE}
+    words_: FloatArray
+    _size_parameter = "n_words"
+    _rules: ClassVar = {
+        "n_words": integer(1),
+        "max_descriptors": integer(1) | NONE,
+        "max_iter": integer(1),
+        "tol": between(0, np.inf),
+        "random_state": SEED,
+        **RUN_RULES,
+    }
 
-    def _sizes(self) -> tuple[str, int]:
-        default = max(min(_SAMPLES_PER_WORD * self.n_words, _MAX_DEFAULT_SAMPLE), 2 * self.n_words)
-        return "n_words", self.max_descriptors or default
+    def _sample_size(self) -> int:
+        usual = min(_SAMPLES_PER_WORD * self.n_words, _MAX_DEFAULT_SAMPLE)
+        return self.max_descriptors or max(usual, 2 * self.n_words)
 
-    def _learn(self, samples: list[Array], seed: int, executor: Executor) -> dict[str, Any]:
-        points, rng = np.concatenate(samples, dtype=np.float32), np.random.default_rng(seed)
-        words, _ = kmeans(points, self.n_words, rng, self.max_iter, self.tol, executor.apply)
+    def _learn(self, samples: list[FloatArray], seed: int) -> dict[str, Any]:
+        points = np.concatenate(samples, dtype=np.float32)
+        rng = np.random.default_rng(seed)
+        words, _ = kmeans(
+            points, self.n_words, rng, self.max_iter, self.tol, self._executor().apply
+        )
         return {"words_": words}
 
 
-class VQEncoder(_WordEncoder):
+class VQCoder(Coder):
+    """A histogram of nearest words, with the whole vector summing to 1."""
+
+    def __init__(self, words: FloatArray) -> None:
+        self._words = Words(words)
+        self.length, self.n_features = words.shape
+
+    def add(self, descriptors: Array, parts: IntArray, statistics: FloatArray) -> None:
+        for points, counts in zip(device_of(descriptors).download(descriptors), statistics):
+            np.add.at(counts, (parts, self._words.nearest(points)[:, 0]), 1)
+
+    def finish(self, regions: Sequence[FloatArray]) -> FloatArray:
+        counts = np.hstack(regions)
+        return counts / counts.sum(axis=1, keepdims=True)
+
+
+class VQEncoder(WordEncoder):
     """Code each descriptor as its nearest word: from `Descriptors` to `Codes` items.
 
     Pooling sums the codes, and scales the whole vector to sum to 1. For the paper's chi-squared
@@ -58,6 +88,16 @@ class VQEncoder(_WordEncoder):
     ----------
     words_ : array of shape (n_words, D)
         The vocabulary.
+
+    See Also
+    --------
+    SpatialPyramidPooler : The step after.
+    LLCEncoder, FisherVectorEncoder : Richer codes.
+
+    References
+    ----------
+    P. Li, Q. Wang, H. Zeng and L. Zhang, "Local Log-Euclidean Multivariate Gaussian Descriptor and
+    Its Application to Image Classification", IEEE TPAMI, Table 5.
 
     Examples
     --------
@@ -93,64 +133,3 @@ class VQEncoder(_WordEncoder):
 
     def _coder(self) -> VQCoder:
         return VQCoder(self.words_.copy())
-
-
-class LLCEncoder(_WordEncoder):
-    """Code each descriptor from its nearest words (LLC): from `Descriptors` to `Codes` items.
-
-    With Z the neighbours minus the descriptor and ``C = Z Z^T``, the code solves
-    ``(C + 1e-4 tr(C) I) w = 1`` and is scaled to sum to 1. Pooling takes each word's largest
-    weight, or 0, and scales the whole vector to unit length.
-
-    Parameters
-    ----------
-    n_words : int, default=1024
-        The size of the vocabulary.
-    n_neighbors : int, default=5
-        The words that code one descriptor.
-    max_descriptors, max_iter, tol, random_state
-        As in `VQEncoder`.
-    n_jobs, memory, verbose, device
-        See :ref:`running`.
-
-    Attributes
-    ----------
-    words_ : array of shape (n_words, D)
-        The vocabulary.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from skl2emg import LLCEncoder
-    >>> descriptors = list(np.random.default_rng(0).random((3, 200, 10)))
-    >>> np.asarray(LLCEncoder(16).fit_transform(descriptors)).shape
-    (3, 16)
-    """
-
-    def __init__(
-        self,
-        n_words: int = 1024,
-        *,
-        n_neighbors: int = 5,
-        max_descriptors: int | None = None,
-        max_iter: int = 20,
-        tol: float = 2e-3,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        memory: Any = None,
-        verbose: int = 0,
-        device: str = "cpu",
-    ) -> None:
-        self.n_words = n_words
-        self.n_neighbors = n_neighbors
-        self.max_descriptors = max_descriptors
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.memory = memory
-        self.verbose = verbose
-        self.device = device
-
-    def _coder(self) -> LLCCoder:
-        return LLCCoder(self.words_.copy(), min(self.n_neighbors, len(self.words_)))

@@ -1,21 +1,22 @@
 """Grids, stages, items and their executor, and the base of the estimators."""
 
-from skl2emg._engine._estimators import ArrayStep, Estimator, ListStep, StatelessStep, configured
-from skl2emg._engine._executor import Executor
-from skl2emg._engine._items import (
-    Descriptors,
-    FeatureMap,
-    Item,
-    ItemList,
-    Recipe,
-    Runner,
-    _Located,
-    as_items,
+from skl2emg._engine._blocks import Block, Node, Root
+from skl2emg._engine._chunks import Chunk, OpenItem, Reduction, no_data_error
+from skl2emg._engine._estimators import (
+    ArrayStep,
+    DescriptorLearner,
+    Estimator,
+    ListStep,
+    ReducingStep,
+    StatelessStep,
+    configured,
 )
+from skl2emg._engine._executor import Executor, Plan, Request, plan_reduction
+from skl2emg._engine._grids import Grid, aligned_runs, shape_of, within
+from skl2emg._engine._items import Item, ItemList, check_now, extend
+from skl2emg._engine._mapping import MappedCells
 from skl2emg._engine._memory import available_memory, check_fits
 from skl2emg._engine._pipelines import fit_pipelines, transform_pipelines
-from skl2emg._engine._reader import Level, Reader, Window, _as_block, _level, check_width, once
-from skl2emg._engine._reductions import Reduction, labelled
 from skl2emg._engine._rules import (
     FLAG,
     IMAGE_RULES,
@@ -30,8 +31,24 @@ from skl2emg._engine._rules import (
     one_of,
     several,
 )
-from skl2emg._engine._sampling import Sample, draw_sample, draw_seed, sample_axes
+from skl2emg._engine._sampling import Pick, Sample, draw_seed
+from skl2emg._engine._stages import (
+    CellStage,
+    Chain,
+    Description,
+    Join,
+    Levels,
+    PatchStage,
+    Stage,
+    TooSmallError,
+    UnsuitableError,
+    batches_of,
+    check_width,
+    naming,
+)
 from skl2emg._engine._threads import single_threaded
+from skl2emg._engine._training import plan_axes, plan_sample
+from skl2emg._engine._values import Descriptors, FeatureMap, PlacedItem, as_items
 
 __all__ = [
     "FLAG",
@@ -41,41 +58,62 @@ __all__ = [
     "RUN_RULES",
     "SEED",
     "ArrayStep",
+    "Block",
+    "CellStage",
+    "Chain",
+    "Chunk",
+    "Description",
+    "DescriptorLearner",
     "Descriptors",
     "Estimator",
     "Executor",
     "FeatureMap",
+    "Grid",
     "Item",
     "ItemList",
-    "Level",
+    "Join",
+    "Levels",
     "ListStep",
-    "Reader",
-    "Recipe",
+    "MappedCells",
+    "Node",
+    "OpenItem",
+    "PatchStage",
+    "Pick",
+    "PlacedItem",
+    "Plan",
+    "ReducingStep",
     "Reduction",
+    "Request",
+    "Root",
     "Rule",
-    "Runner",
     "Sample",
+    "Stage",
     "StatelessStep",
-    "Window",
-    "_Located",
-    "_as_block",
-    "_level",
+    "TooSmallError",
+    "UnsuitableError",
+    "aligned_runs",
     "as_items",
     "as_tuple",
     "available_memory",
+    "batches_of",
     "between",
     "check_fits",
+    "check_now",
     "check_width",
     "configured",
-    "draw_sample",
     "draw_seed",
+    "extend",
     "fit_pipelines",
     "integer",
-    "labelled",
-    "once",
+    "naming",
+    "no_data_error",
     "one_of",
-    "sample_axes",
+    "plan_axes",
+    "plan_reduction",
+    "plan_sample",
     "several",
+    "shape_of",
     "single_threaded",
     "transform_pipelines",
+    "within",
 ]

@@ -1,8 +1,10 @@
-"""What the estimators share: checks of parameters, and scikit-learn's conventions for lists."""
+"""The bases of the estimators: scikit-learn's conventions, for lists of images."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from copy import copy
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +13,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 
 from skl2emg._compute import Array, get_device
-from skl2emg._engine._executor import Executor
+from skl2emg._engine._executor import Executor, Plan
+from skl2emg._engine._items import Item
 from skl2emg._engine._rules import (
     FLAG,
     IMAGE_RULES,
@@ -25,6 +28,8 @@ from skl2emg._engine._rules import (
     one_of,
     several,
 )
+from skl2emg._engine._values import as_items
+from skl2emg._io import listed
 from skl2emg.geometry import EMBEDDINGS
 
 # A name means the same in every estimator that has it.
@@ -59,6 +64,12 @@ _RULES = {
 _RUN_SETTINGS = ("n_jobs", "memory", "verbose", "device")
 
 
+@cache
+def _parameter_names(kind: type) -> list[str]:
+    """List a constructor's parameters. ``get_params`` takes as long as a small image does."""
+    return list(inspect.signature(kind).parameters)
+
+
 def configured(step: Any, settings: dict[str, Any]) -> Any:
     """Give a step those of the settings that it has a parameter for."""
     return step.set_params(**{name: settings[name] for name in settings.keys() & step.get_params()})
@@ -82,9 +93,10 @@ class Estimator(BaseEstimator):
         return merged
 
     def _validate(self) -> None:
-        rules = self._inherited("_rules")
-        for name, value in self.get_params(deep=False).items():
-            rule = rules.get(name, _RULES.get(name))
+        rules = _RULES | self._inherited("_rules")
+        for name in _parameter_names(type(self)):
+            value = getattr(self, name)
+            rule = rules.get(name)
             if rule is not None and not rule.holds(value):
                 raise ValueError(
                     f"{name} of {type(self).__name__} must be {rule.text}; got {value!r}."
@@ -110,9 +122,10 @@ class Estimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(self._inherited("_defaults_of_older_releases") | state)
-        if state.get("device") == "cuda" and any(name.endswith("_") for name in state):
+        is_fitted = any(name.endswith("_") for name in state)
+        if is_fitted and state.get("device") == "cuda":
             try:
-                get_device("cuda")
+                get_device(self._executor().local_device())
             except RuntimeError:
                 message = (
                     'This model was fitted with device="cuda". Without a GPU, it now uses "cpu".'
@@ -135,11 +148,33 @@ class ListStep(TransformerMixin, Estimator):
         super().__init_subclass__(**{**options, "auto_wrap_output_keys": None})
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Do nothing: the output is a list of items, whatever a Pipeline's last step returns."""
+        """Do nothing: the output is a list of items, whatever a Pipeline's last step returns.
+
+        Parameters
+        ----------
+        transform : str, optional
+            Ignored.
+
+        Returns
+        -------
+        self
+            The step.
+        """
         return self
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Array:
-        """Return the name of the one column of items."""
+        """Name the one column of items.
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            Ignored.
+
+        Returns
+        -------
+        array of shape (1,)
+            The step's name, in lower case.
+        """
         return np.array([type(self).__name__.lower()], object)
 
 
@@ -147,7 +182,20 @@ class StatelessStep(ListStep):
     """A step that learns nothing."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters. There is nothing to learn."""
+        """Check the parameters. There is nothing to learn.
+
+        Parameters
+        ----------
+        X : list
+            Ignored.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The step.
+        """
         self._validate()
         return self
 
@@ -159,3 +207,57 @@ class StatelessStep(ListStep):
 
 class ArrayStep(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """A transformer that returns one row for each image. ``fit`` sets ``_n_features_out``."""
+
+
+class DescriptorLearner(ListStep):
+    """A step that learns from a sample of descriptors. A subclass plans the fit."""
+
+    def _plan_fit(self, items: list[Item]) -> Plan:
+        """Return the plan whose result is a dictionary of the fitted attributes."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from a sample of the descriptors.
+
+        Parameters
+        ----------
+        X : list
+            For each image, `Descriptors`, a `FeatureMap`, or an (N, D) or (height, width, D) array.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted step.
+        """
+        fit_together([self], [X])
+        return self
+
+
+def fit_together(steps: Sequence[DescriptorLearner], inputs: Sequence[Any]) -> None:
+    """Fit each step on its own input, in one pass over the images, with the first's settings."""
+    plans = []
+    for step, X in zip(steps, inputs):
+        step._validate()
+        plans.append(step._plan_fit(as_items(X, step)))
+    for step, attributes in zip(steps, steps[0]._executor().carry_out(plans)):
+        vars(step).update(attributes)
+
+
+class ReducingStep(Estimator):
+    """A step whose ``transform`` does the work of the lazy steps before it."""
+
+    def _plan_transform(self, X: Any) -> Plan:
+        """Return the plan whose result is the output."""
+        raise NotImplementedError
+
+    def _executor_for(self, X: Any) -> Executor:
+        """Return the executor for an input."""
+        return self._executor()
+
+    def _reduce(self, X: Any) -> Any:
+        """Return the output."""
+        entries = listed(X, "item")
+        plan = self._plan_transform(entries)
+        return self._executor_for(entries).carry_out([plan])[0]

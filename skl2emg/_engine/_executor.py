@@ -1,105 +1,73 @@
-"""Evaluating lists of items, on threads or on whatever joblib's backend is.
+"""The executor: the one place that evaluates items, and that knows workers, progress and the cache.
 
-The unit of work is one window of one image. A task is a whole image or, for an image that would
-otherwise keep the other workers waiting, a run of its windows. Either way the windows' values are
-combined one by one and in order, so the grouping never shows in a result.
+It has three verbs. It *reduces* each item to a value, *samples* its cells, and *maps* its cells
+into an array.
 """
 
-import operator
-import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import joblib
-from joblib.parallel import get_active_backend
+import numpy as np
 from tqdm.auto import tqdm
 
-from skl2emg._compute import get_device
-from skl2emg._engine._cache import MISSING, Store, digest, item_keys
+from skl2emg._compute import FloatArray, IntArray, get_device
+from skl2emg._engine._cache import MISSING, Cache, digest, item_keys
+from skl2emg._engine._chunks import Reduction
 from skl2emg._engine._items import Item
-from skl2emg._engine._reader import Reader, once
-from skl2emg._engine._reductions import Reduction
-from skl2emg._engine._threads import single_threaded
-
-# Smaller tasks cost more to schedule than they gain; larger ones hold too many partial results.
-_MIN_TASK_PIXELS, _MAX_TASK_PIXELS = 2**15, 2**20
-_TASKS_AHEAD_PER_THREAD = 4
-# With fewer, a worker idles for long while another finishes the last.
-_TASKS_PER_WORKER = 16
-_TASKS_PER_WAVE_AND_WORKER = 64
+from skl2emg._engine._mapping import Collect, MappedCells, Regions
+from skl2emg._engine._sampling import Pick, Sample
+from skl2emg._engine._work import Job, assign, visits
+from skl2emg._engine._workers import Task, Workers, find_workers, run_in_order
 
 
-class _Job:
-    """One item being reduced. Threads share its reader, and processes open their own."""
+class Request(NamedTuple):
+    """Items to reduce in one way."""
 
-    def __init__(self, item: Item, reduction: Reduction, device: str) -> None:
-        self._arguments = self.item, self.reduction, self.device = item, reduction, device
-        self.lock = threading.RLock()
-        self.memo: dict[Any, Any] = {}
+    items: Sequence[Item]
+    reduction: Reduction
+    out: Any
+    """Takes each item's result by ``out[index] = result``: a list, or an array of rows."""
+    convert: Callable[[Any], Any] | None = None
+    """Applied to each result after the cache, so that requests that differ in this share it."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Job, self._arguments
-
-    @once
-    def reader(self) -> Reader:
-        return self.item.open(get_device(self.device))
-
-    def _values(self, part: int, n_parts: int) -> Iterator[Any]:
-        n_windows = len(self.reader().windows())
-        for index in range(n_windows * part // n_parts, n_windows * (part + 1) // n_parts):
-            yield from self.reduction.visit(self.reader(), index)
-
-    def part(self, part: int, n_parts: int) -> list[Any]:
-        return list(self._values(part, n_parts))
-
-    def finish(self, values: Iterator[Any] | None = None) -> Any:
-        result = self.reduction.finish(self.reader(), values or self._values(0, 1))
-        self.memo.clear()
-        return result
+    def deliver(self, index: int, result: Any) -> None:
+        """Put one item's result in its place."""
+        self.out[index] = result if self.convert is None else self.convert(result)
 
 
-def _run(function: Callable[[Any], Any], argument: Any) -> Any:
-    with single_threaded:
-        return function(argument)
+class Plan(NamedTuple):
+    """What a step needs from the images, and how it then comes to its result.
+
+    Plans that are carried out together read each image once.
+    """
+
+    requests: Sequence[Request]
+    conclude: Callable[[], Any]
+
+    def then(self, function: Callable[[Any], Any]) -> "Plan":
+        """Return the plan whose result is a function of this one's."""
+        return Plan(self.requests, lambda: function(self.conclude()))
 
 
-def _on_threads(task: Callable[[Any], Any], arguments: Iterable[Any], n_jobs: int) -> Iterator[Any]:
-    if n_jobs <= 1:
-        yield from map(task, arguments)
-        return
-    # joblib's own threads are polled every 10 ms, which is much of the time that an image takes.
-    pool, pending = ThreadPoolExecutor(n_jobs), deque[Future[Any]]()
-    try:
-        for argument in arguments:
-            pending.append(pool.submit(task, argument))
-            if len(pending) > _TASKS_AHEAD_PER_THREAD * n_jobs:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+def plan_reduction(
+    items: Sequence[Item], reduction: Reduction, convert: Callable[[Any], Any] | None = None
+) -> Plan:
+    """Return the plan whose result is a list with each item's value."""
+    results = [None] * len(items)
+    return Plan([Request(items, reduction, results, convert)], lambda: results)
 
 
-def _on_backend(task: Callable[[Any], Any], arguments: Iterable[Any], n_jobs: int) -> Iterator[Any]:
-    # Waves bound the results in memory on every backend, also those that cannot stream.
-    arguments = iter(arguments)
-    with joblib.Parallel(n_jobs, prefer="threads") as parallel:
-        while wave := list(islice(arguments, _TASKS_PER_WAVE_AND_WORKER * n_jobs)):
-            yield from parallel(joblib.delayed(_run)(task, argument) for argument in wave)
+class _Missing(NamedTuple):
+    """A result that the cache does not have."""
 
-
-def _stream(tasks: Iterable[Callable[[], Any]], total: int, n_jobs: int, local: bool) -> Generator:
-    with single_threaded:
-        if local:
-            yield from _on_threads(operator.call, tasks, min(n_jobs, total))
-        else:
-            yield from _on_backend(operator.call, tasks, n_jobs)
+    request: Request
+    position: int
+    key: str
 
 
 @dataclass(frozen=True)
@@ -112,78 +80,123 @@ class Executor:
     device: str = "cpu"
     label: str = ""
 
-    def _workers(self) -> tuple[int, bool]:
-        """Return the number of workers, and whether they are this process's threads."""
-        backend = get_active_backend(prefer="threads")[0]
-        local = getattr(backend, "supports_sharedmem", False)
-        default = single_threaded.allowed() if local else -1
-        n_jobs = self.n_jobs or get_active_backend()[1] or default
-        return backend.effective_n_jobs(n_jobs), local
+    def reduce(self, items: Sequence[Item], reduction: Reduction) -> list[Any]:
+        """Reduce each item to a value."""
+        return self.carry_out([plan_reduction(items, reduction)])[0]
 
-    def _progress(self, values: Iterator[Any], total: int, unit: str) -> Iterable[Any]:
-        return tqdm(values, self.label, total, leave=False, unit=unit) if self.verbose else values
+    def sample(self, items: Sequence[Item], size: int | None, seed: int) -> list[FloatArray]:
+        """Compute at most ``size`` random cells of each item, as (n_cells, n_features)."""
+        return self.reduce(items, Sample(size, seed, None))
+
+    def sample_at(self, items: Sequence[Item], cells: Sequence[IntArray]) -> list[FloatArray]:
+        """Compute given cells of each item, as (n_cells, n_features), with NaN for no data.
+
+        An item's cells are distinct and ascend. They are counted level by level, then row by row.
+        """
+        plans = [plan_reduction([item], Pick(numbers)) for item, numbers in zip(items, cells)]
+        return [values for [values] in self.carry_out(plans)]
+
+    def map(
+        self, items: Sequence[Item], dtype: Any = np.float32, fill: float = np.nan
+    ) -> list[MappedCells]:
+        """Compute all the cells of each item. Those without data get the value ``fill``."""
+        return self.reduce(items, Collect(dtype, fill))
+
+    def map_into(self, items: Sequence[Item], outs: Sequence[Any], fill: float = np.nan) -> None:
+        """Write the cells of items of one level into anything that takes slices, region by region.
+
+        Each output has the shape (*grid's shape, n_features), or the grid's shape for one feature.
+        Only the calling thread writes to it.
+        """
+        workers = self._workers()
+        jobs = (Job(item, Regions(fill)) for item in items)
+        by_item = [visits(job, workers, self.device) for job in jobs]
+        targets = [out for out, tasks in zip(outs, by_item) for _ in tasks]
+        # Each image's tasks are dropped as they start, and with the last its decoded pixels.
+        tasks = chain.from_iterable(by_item.pop(0) for _ in items)
+        with closing(run_in_order(tasks, len(targets), workers)) as results:
+            for regions, out in zip(self._progress(results, len(targets), "region"), targets):
+                for region, cells in regions:
+                    out[region] = cells if cells.ndim == len(out.shape) else cells[..., 0]
+
+    def carry_out(self, plans: Sequence[Plan]) -> list[Any]:
+        """Evaluate the requests of several plans in one pass, and return each plan's result."""
+        cache = Cache(self.memory)
+        missing = [
+            entry
+            for plan in plans
+            for request in plan.requests
+            for entry in self._look_up(request, cache)
+        ]
+        jobs = [Job(one.request.items[one.position], one.request.reduction) for one in missing]
+        workers = self._workers()
+        assignments = assign(jobs, workers, self.device)
+        tasks = [task for assignment in assignments for task in assignment.tasks()]
+        with closing(run_in_order(tasks, len(tasks), workers)) as returned:
+            results = chain.from_iterable(one.results(returned) for one in assignments)
+            for number, result in self._progress(results, len(jobs), "item"):
+                entry = missing[number]
+                entry.request.deliver(entry.position, result)
+                if cache:
+                    cache.put(entry.key, result)
+        return [plan.conclude() for plan in plans]
+
+    def _look_up(self, request: Request, cache: Cache) -> Iterator[_Missing]:
+        """Deliver the results that the cache has, and yield the others."""
+        if not cache:
+            yield from (_Missing(request, position, "") for position in range(len(request.items)))
+            return
+        reduction_key = joblib.hash((request.reduction, self.device))
+        for position, item_key in enumerate(item_keys(request.items)):
+            key = digest(item_key, reduction_key)
+            result = cache.get(key)
+            if result is MISSING:
+                yield _Missing(request, position, key)
+            else:
+                request.deliver(position, result)
+
+    def remembering(self, plan: Plan, items: Sequence[Item], *settings: Any) -> Plan:
+        """Return a plan whose result is cached under the items and the settings that decide it."""
+        cache = Cache(self.memory)
+        if not cache:
+            return plan
+        key = digest(*item_keys(items), joblib.hash(settings))
+        known = cache.get(key)
+        if known is not MISSING:
+            return Plan([], lambda: known)
+
+        def remember(result: Any) -> Any:
+            cache.put(key, result)
+            return result
+
+        return plan.then(remember)
+
+    def cached(self, compute: Callable[[], Any], items: Sequence[Item], *settings: Any) -> Any:
+        """Return ``compute()``, from the cache if these items and settings were seen before."""
+        return self.remembering(Plan([], compute), items, *settings).conclude()
 
     def apply(self, function: Callable[[Any], Any], arguments: Iterable[Any]) -> list[Any]:
         """Apply a function to each argument on this process's threads, and keep the order."""
-        arguments = list(arguments)
-        n_jobs = min(self._workers()[0], joblib.cpu_count(), len(arguments))
-        with single_threaded:
-            return list(_on_threads(function, arguments, n_jobs))
+        tasks = [partial(function, argument) for argument in arguments]
+        # A cluster may have many more workers than this machine has cores.
+        n_threads = min(find_workers(self.n_jobs).count, joblib.cpu_count()) if tasks[1:] else 1
+        return list(run_in_order(tasks, len(tasks), Workers(n_threads, are_threads=True)))
 
-    def each(
-        self, tasks: Iterable[Callable[[], Any]], total: int, use: Callable[[Any], None]
-    ) -> None:
+    def each(self, tasks: Iterable[Task], n_tasks: int, use: Callable[[Any], None]) -> None:
         """Run tasks on the workers, and use their results in order as they come."""
-        with closing(_stream(tasks, total, *self._workers())) as results:
-            for result in self._progress(results, total, "block"):
+        with closing(run_in_order(tasks, n_tasks, find_workers(self.n_jobs))) as results:
+            for result in self._progress(results, n_tasks, "block"):
                 use(result)
 
-    def cached(self, compute: Callable[[], Any], items: Sequence[Item], *settings: Any) -> Any:
-        """Return ``compute()``, from the memory if these items and settings were seen before."""
-        store = Store(self.memory)
-        key = digest(*item_keys(items), joblib.hash(settings)) if store else ""
-        if not store or (value := store.get(key)) is MISSING:
-            value = compute()
-            if store:
-                store.put(key, value)
-        return value
+    def local_device(self) -> str:
+        """Return the device for work in this process. A cluster's client needs no GPU."""
+        return self.device if find_workers(self.n_jobs).are_threads else "cpu"
 
-    def reduce(self, items: Sequence[Item], reduction: Reduction, out: Any = None) -> Any:
-        """Reduce each item, into the rows of ``out`` or into a new list."""
-        get_device(self.device)
-        out, store = [None] * len(items) if out is None else out, Store(self.memory)
-        todo = dict.fromkeys(range(len(items)), "")
-        if store:
-            recipe = joblib.hash((reduction, self.device))
-            todo = {index: digest(key, recipe) for index, key in enumerate(item_keys(items))}
-            for index, key in list(todo.items()):
-                if (value := store.get(key)) is not MISSING:
-                    out[index] = value
-                    del todo[index]
-        results = self._reduce([items[index] for index in todo], reduction)
-        with closing(results):
-            shown = self._progress(results, len(todo), "image")
-            for value, (index, key) in zip(shown, todo.items()):
-                out[index] = value
-                if store:
-                    store.put(key, value)
-        return out
+    def _workers(self) -> Workers:
+        workers = find_workers(self.n_jobs)
+        if workers.are_threads:
+            get_device(self.device)  # A missing GPU is reported before any work starts.
+        return workers
 
-    def _reduce(self, items: Sequence[Item], reduction: Reduction) -> Generator:
-        n_jobs, local = self._workers()
-        share = sum(item.n_pixels for item in items) / (_TASKS_PER_WORKER * n_jobs)
-        task_pixels = min(max(share, _MIN_TASK_PIXELS), _MAX_TASK_PIXELS)
-        # A process decodes the image anew for each part, so it gets few parts.
-        most_parts = 1 if n_jobs == 1 else 2**20 if local else n_jobs
-        jobs = [_Job(item, reduction, self.device) for item in items]
-        n_parts = [min(max(1, round(item.n_pixels / task_pixels)), most_parts) for item in items]
-        tasks = (
-            job.finish if n == 1 else partial(job.part, k, n)
-            for job, n in zip(jobs, n_parts)
-            for k in range(n)
-        )
-        with closing(_stream(tasks, sum(n_parts), n_jobs, local)) as results:
-            for job, n in zip(jobs, n_parts):
-                yield (
-                    next(results) if n == 1 else job.finish(chain.from_iterable(islice(results, n)))
-                )
+    def _progress(self, values: Iterator[Any], total: int, unit: str) -> Iterable[Any]:
+        return tqdm(values, self.label, total, leave=False, unit=unit) if self.verbose else values

@@ -1,24 +1,16 @@
-"""Random samples of descriptors, for which only the sampled patches are evaluated."""
+"""The reductions that compute only some of an image's cells."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from skl2emg._compute import Array
-from skl2emg._engine._executor import Executor
-from skl2emg._engine._items import Item
-from skl2emg._engine._memory import check_fits
-from skl2emg._engine._reader import Reader, check_width, once
-from skl2emg._engine._reductions import Reduction, labelled
-from skl2emg._numerics import principal_axes
-
-# Decoding an image for fewer descriptors than this is not worth it; fewer images are read instead.
-_MIN_PER_IMAGE = 128
-# The covariance of a PCA, and its eigenvectors, stay practical up to this length.
-_MAX_FEATURES = 5000
+from skl2emg._compute import Array, FloatArray, IntArray
+from skl2emg._engine._chunks import Chunk, OpenItem, Reduction, no_data_error
+from skl2emg._engine._stages import check_width, naming
 
 
 def draw_seed(random_state: Any) -> int:
@@ -26,68 +18,77 @@ def draw_seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31))
 
 
-@once
-def _ranks(reader: Reader, size: int | None, seed: int) -> list[Array]:
-    """Return, for each window, which of its valid cells are in the sample."""
-    starts = np.r_[0, np.cumsum(reader.counts())]
-    size = min(size or starts[-1], starts[-1])
+# Images of one size have one sample, and drawing it costs as much as describing a thumbnail.
+@lru_cache(256)
+def _draw_ranks(counts: tuple[int, ...], size: int, seed: int) -> list[IntArray]:
+    """Return, for each chunk, which of its ``count`` cells are in a sample of ``size``."""
+    starts = np.cumsum([0, *counts])
     ranks = np.sort(np.random.default_rng(seed).choice(starts[-1], size, replace=False))
-    parts = np.split(ranks, np.searchsorted(ranks, starts[1:-1]))
-    return [part - start for part, start in zip(parts, starts)]
+    by_chunk = np.split(ranks, np.searchsorted(ranks, starts[1:-1]))
+    return [some - start for some, start in zip(by_chunk, starts)]
+
+
+def _cells_of(chunk: Chunk) -> Iterator[Array]:
+    """Yield the picked cells as (n_images, n_cells, n_features) arrays on the CPU."""
+    for _, batch in chunk.batches():
+        yield chunk.block.device.download(batch).transpose(1, 2, 0)
+
+
+def _joined(parts: Sequence[Array]) -> FloatArray:
+    cells = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+    return cells.astype(np.result_type(cells, np.float32), copy=False)
 
 
 @dataclass(frozen=True)
 class Sample(Reduction):
-    """At most ``size`` of an image's descriptors, as (count, n_features)."""
+    """A random sample of each image's cells with data, as (n_cells, n_features)."""
 
     size: int | None
+    """The most cells to take, or None for all."""
     seed: int
-    n_features: int
+    n_features: int | None
+    """The length that cells must have, or None for any."""
 
-    def visit(self, reader: Reader, index: int) -> Iterator[Array]:
-        check_width(reader, self.n_features)
-        if len(ranks := _ranks(reader, self.size, self.seed)[index]):
-            window = reader.restrict(reader.windows()[index])
-            if len(ranks) < window.size:
-                window = window._replace(
-                    picks=ranks if window.picks is None else window.picks[ranks]
-                )
-            yield from (
-                reader.device.download(batch) for batch, _ in labelled(reader, window, ranks)
-            )
+    def visit(self, item: OpenItem, index: int) -> Iterator[Array]:
+        with naming(item.sources[0]):
+            check_width(item.levels[0].description, self.n_features or item.n_features)
+        counts = item.counts()
+        chunk = item.chunk(index)
+        if self.size is not None and self.size < sum(counts):
+            chunk = chunk.keeping(_draw_ranks(counts, self.size, self.seed)[index])
+        return _cells_of(chunk)
 
-    def finish(self, reader: Reader, values: Iterator[Array]) -> Array:
-        sample = np.concatenate(list(values))
-        return sample.astype(np.result_type(sample, np.float32), copy=False)
-
-
-def draw_sample(items: Sequence[Item], size: int, seed: int, executor: Executor) -> list[Array]:
-    """Return about ``size`` descriptors in all, as one array for each image that was read."""
-    n_features = items[0].open().n_features
-    if n_features > _MAX_FEATURES:
-        raise ValueError(
-            f"Descriptors have {n_features:,} features, and the limit is {_MAX_FEATURES:,}. Put a "
-            'DescriptorPCA before LocalGaussianExtractor, or set covariance_type="diag".'
-        )
-    rng = np.random.default_rng(seed)
-    n_images = min(len(items), max(size // _MIN_PER_IMAGE, 1))
-    chosen = [items[k] for k in np.sort(rng.choice(len(items), n_images, replace=False))]
-    quota = -(-size // n_images)
-    most = sum(min(quota, item.n_pixels) for item in chosen)
-    check_fits(
-        16 * most * n_features, f"A sample of {most:,} descriptors", "Lower max_descriptors."
-    )
-    samples = executor.reduce(chosen, Sample(quota, seed, n_features))
-    return [np.ascontiguousarray(sample) for sample in samples]
+    def finish(self, item: OpenItem, values: Iterator[Array]) -> Any:
+        parts = list(values)
+        if not parts:
+            raise no_data_error(item.sources[0])
+        return _joined(parts)
 
 
-def sample_axes(
-    items: Sequence[Item], n_components: int, size: int, seed: int, executor: Executor
-) -> tuple[Array, Array, Array]:
-    """Return the mean, the principal axes and their variances, of a sample of descriptors."""
+@dataclass(frozen=True, eq=False)
+class Pick(Reduction):
+    """Given cells of one image, as (n_cells, n_features), with NaN where they hold no data."""
 
-    def compute() -> tuple[Array, Array, Array]:
-        sample = np.concatenate(draw_sample(items, size, seed, executor))
-        return principal_axes(sample, n_components, executor.apply)
+    numbers: IntArray
+    """Distinct cells in ascending order, counted level by level and then row by row."""
 
-    return executor.cached(compute, items, "axes", n_components, size, seed)
+    def visit(self, item: OpenItem, index: int) -> Iterator[tuple[IntArray, Array]]:
+        level, region = item.regions[index]
+        grid = item.levels[level].description.grid
+        in_region = item.level_starts[level] + grid.numbers(region)
+        # A chunk without a wanted cell is not even read.
+        first, last = np.searchsorted(self.numbers, [in_region[0], in_region[-1] + 1])
+        if not np.isin(self.numbers[first:last], in_region).any():
+            return
+        chunk = item.chunk(index)
+        with_data = chunk.picked(in_region)
+        ranks = np.flatnonzero(np.isin(with_data, self.numbers[first:last]))
+        if len(ranks):
+            rows = np.searchsorted(self.numbers, with_data[ranks])
+            yield rows, _joined(list(_cells_of(chunk.keeping(ranks))))
+
+    def finish(self, item: OpenItem, values: Iterator[Any]) -> FloatArray:
+        out = np.full((len(item.sources), len(self.numbers), item.n_features), np.nan, np.float32)
+        for rows, cells in values:
+            out[:, rows] = cells
+        return out

@@ -1,25 +1,37 @@
 """From images to local descriptors."""
 
-from skl2emg._features._banks import DenseDescriptorExtractor, RawFeatureBank
-from skl2emg._features._cues import channel_names
-from skl2emg._features._gaussians import (
-    LocalGaussianExtractor,
-    LocalGaussians,
-    LogEuclideanEmbedder,
-)
+from skl2emg._features._cues import Cues, channel_names, cue_names
+from skl2emg._features._dense import DenseDescriptorExtractor
+from skl2emg._features._embedder import EmbeddedGaussians, LogEuclideanEmbedder
+from skl2emg._features._gaussians import LocalGaussianExtractor, LocalGaussians, PatchGaussians
+from skl2emg._features._histograms import Histograms
+from skl2emg._features._images import Grey, ImageStep, Mirror, Resize, ScaledImageStep, resize_valid
 from skl2emg._features._keypoints import KeypointDescriptorExtractor
 from skl2emg._features._networks import Network, load_network
-from skl2emg._features._pca import DescriptorPCA
+from skl2emg._features._pca import DescriptorPCA, Project
+from skl2emg._features._raw_features import RawFeatureBank
 
 __all__ = [
+    "Cues",
     "DenseDescriptorExtractor",
     "DescriptorPCA",
+    "EmbeddedGaussians",
+    "Grey",
+    "Histograms",
+    "ImageStep",
     "KeypointDescriptorExtractor",
     "LocalGaussianExtractor",
     "LocalGaussians",
     "LogEuclideanEmbedder",
+    "Mirror",
     "Network",
+    "PatchGaussians",
+    "Project",
     "RawFeatureBank",
+    "Resize",
+    "ScaledImageStep",
     "channel_names",
+    "cue_names",
     "load_network",
+    "resize_valid",
 ]

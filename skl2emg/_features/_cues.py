@@ -1,28 +1,43 @@
-"""The named cues, and the named sets of them."""
+"""The named cues, the named sets of them, and the stage that measures them at every pixel."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from itertools import product
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array
-from skl2emg._features._filter_masks import GABOR_RADIUS, GABOR_WAVELENGTHS, OPERATORS, gabor
-from skl2emg._features._tile import Tile
+from skl2emg._compute import FloatArray
+from skl2emg._engine import Block, Description, Item, PatchStage, Rule, several, shape_of
+from skl2emg._features._filter_masks import (
+    GABOR_ANGLES,
+    GABOR_RADIUS,
+    GABOR_WAVELENGTHS,
+    OPERATORS,
+    gabor_filters,
+    gaussian_radius,
+)
+from skl2emg._features._planes import Planes
+from skl2emg._io import Region
 
+# From linear sRGB to XYZ, divided by the white point of D65.
 _SRGB_TO_WHITE_XYZ = (
     (0.433953, 0.376219, 0.189828),
     (0.212671, 0.715160, 0.072169),
     (0.017758, 0.109477, 0.872765),
 )
+_N_ORIENTATIONS = 8
+_INVARIANT_SIGMAS = (0.7, 1.4, 2.8, 5.6)
+_ORDER_SUFFIXES = {1: "", 2: "-2", 3: "-3", 4: "-4"}
 
 
 class Cue(NamedTuple):
-    """A few planes computed from a tile."""
+    """A few planes that are computed from the intensities."""
 
-    compute: Callable[[Tile], Iterable[Array]]
-    n_channels: int
-    """0 stands for one for each band of the image."""
+    compute: Callable[[Planes], Iterable[FloatArray]]
+    n_channels: int | None
+    """None stands for one for each band of the image."""
     radius: int = 0
     """How far from a pixel its value reads."""
     needs_color: bool = False
@@ -30,74 +45,93 @@ class Cue(NamedTuple):
     """Whether the planes lose their signs."""
 
 
-def _rgb(tile: Tile) -> Iterable[Array]:
-    return tile.xp.broadcast_to(tile.bands, (3, *tile.grey.shape))
+def _linear_light(values: FloatArray, planes: Planes) -> FloatArray:
+    """Undo the transfer curve of sRGB."""
+    curved = (planes.xp.abs(values + 0.055) / 1.055) ** 2.4
+    return planes.xp.where(values > 0.04045, curved, values / 12.92)
 
 
-def _lab(tile: Tile) -> Iterable[Array]:
+def _lightness_curve(values: FloatArray, planes: Planes) -> FloatArray:
+    """Apply CIELAB's cube root, which is a straight line near black."""
+    return planes.xp.where(values > 0.008856, planes.xp.cbrt(values), 7.787 * values + 16 / 116)
+
+
+def _lab(planes: Planes) -> list[FloatArray]:
     """CIELAB under D65, divided by 100."""
-    xp = tile.xp
-    linear = [
-        xp.where(v > 0.04045, (xp.abs(v + 0.055) / 1.055) ** 2.4, v / 12.92) for v in _rgb(tile)
-    ]
-    xyz = (sum(w * v for w, v in zip(weights, linear)) for weights in _SRGB_TO_WHITE_XYZ)
-    x, y, z = (xp.where(t > 0.008856, xp.cbrt(t), 7.787 * t + 16 / 116) for t in xyz)
-    return 1.16 * y - 0.16, 5 * (x - y), 2 * (y - z)
+    red, green, blue = _linear_light(planes.bands, planes)
+    x, y, z = (
+        _lightness_curve(row[0] * red + row[1] * green + row[2] * blue, planes)
+        for row in _SRGB_TO_WHITE_XYZ
+    )
+    return [1.16 * y - 0.16, 5 * (x - y), 2 * (y - z)]
 
 
-def _location(tile: Tile) -> Iterable[Array]:
-    indices = tile.xp.indices(tile.grey.shape)
-    return [(indices[k] + tile.corner[k]) / tile.image_shape[k] for k in (0, 1)]
+def _location(planes: Planes) -> Iterator[FloatArray]:
+    """Each pixel's row and column, over the size of the whole image."""
+    indices = planes.xp.indices(planes.grey.shape[1:])
+    image_shape = planes.block.description.grid.shape
+    for axis, cells in enumerate(planes.block.region):
+        yield (indices[axis] + cells.start) / image_shape[axis]
 
 
-def _harris(tile: Tile) -> Iterable[Array]:
-    across, down = tile.responses("difference", 1)
-    return across * across, down * down, across * down
+def _harris(planes: Planes) -> list[FloatArray]:
+    across, down = planes.responses("difference", 1)
+    return [across * across, down * down, across * down]
 
 
-def _gabor(tile: Tile) -> Iterable[Array]:
-    for wavelength in GABOR_WAVELENGTHS:
-        for angle in np.arange(6) * np.pi / 6:
-            even, odd = (tile.device.correlate(tile.grey, m) for m in gabor(wavelength, angle))
-            yield tile.xp.sqrt(even * even + odd * odd)
+def _gabor(planes: Planes) -> Iterator[FloatArray]:
+    for wavelength, angle in product(GABOR_WAVELENGTHS, GABOR_ANGLES):
+        even_filter, odd_filter = gabor_filters(wavelength, angle)
+        even = planes.device.correlate(planes.grey, even_filter)
+        odd = planes.device.correlate(planes.grey, odd_filter)
+        yield planes.xp.sqrt(even * even + odd * odd)
 
 
-def _invariants(sigma: float, tile: Tile) -> Iterable[Array]:
+def _invariants(sigma: float, planes: Planes) -> list[FloatArray]:
     """The gradient's magnitude and the Hessian's eigenvalues, which rotation leaves alone."""
-    orders = (1, 0), (0, 1), (2, 0), (1, 1), (0, 2)
-    r, c, rr, rc, cc = (tile.smooth(sigma, *order) for order in orders)
-    mean, spread = (rr + cc) / 2, tile.xp.sqrt(((rr - cc) / 2) ** 2 + rc * rc)
-    return tile.xp.sqrt(r * r + c * c), mean + spread, mean - spread
+    down = planes.smooth(sigma, 1, 0)
+    across = planes.smooth(sigma, 0, 1)
+    twice_down = planes.smooth(sigma, 2, 0)
+    mixed = planes.smooth(sigma, 1, 1)
+    twice_across = planes.smooth(sigma, 0, 2)
+    # The eigenvalues of a symmetric 2 x 2 matrix lie equally far from half its trace.
+    middle = (twice_down + twice_across) / 2
+    spread = planes.xp.sqrt(((twice_down - twice_across) / 2) ** 2 + mixed * mixed)
+    return [planes.xp.sqrt(down * down + across * across), middle + spread, middle - spread]
+
+
+def _operator_cue(operator: str, order: int) -> Cue:
+    responses = partial(Planes.responses, operator=operator, order=order)
+    radius = order * max(OPERATORS[operator][0].taps.before)
+    # Signed responses of so many small masks are linearly dependent.
+    return Cue(responses, 2, radius, absolute=True)
 
 
 CUES = {
-    "intensity": Cue(lambda tile: [tile.grey], 1),
-    "rgb": Cue(_rgb, 3, needs_color=True),
+    "intensity": Cue(lambda planes: [planes.grey], 1),
+    "rgb": Cue(lambda planes: planes.bands, 3, needs_color=True),
     "lab": Cue(_lab, 3, needs_color=True),
-    "bands": Cue(lambda tile: tile.bands, 0),
+    "bands": Cue(lambda planes: planes.bands, None),
     "location": Cue(_location, 2),
-    "orientations": Cue(lambda tile: tile.orientations(tile.grey, 8), 8, 1),
-    "harris": Cue(_harris, 3, 1),
-    "gabor": Cue(_gabor, 24, GABOR_RADIUS),
+    "orientations": Cue(
+        lambda planes: planes.orientations(planes.grey, _N_ORIENTATIONS), _N_ORIENTATIONS, radius=1
+    ),
+    "harris": Cue(_harris, 3, radius=1),
+    "gabor": Cue(_gabor, len(GABOR_WAVELENGTHS) * len(GABOR_ANGLES), GABOR_RADIUS),
     **{
-        f"invariants-{sigma}": Cue(partial(_invariants, sigma), 3, int(np.ceil(3 * sigma)))
-        for sigma in (0.7, 1.4, 2.8, 5.6)
+        f"invariants-{sigma}": Cue(partial(_invariants, sigma), 3, gaussian_radius(sigma))
+        for sigma in _INVARIANT_SIGMAS
     },
-    # Signed responses of so many small masks are linearly dependent.
     **{
-        operator + suffix: Cue(
-            partial(Tile.responses, operator=operator, order=order),
-            2,
-            order * (max(masks[0].shape) // 2),
-            absolute=True,
-        )
-        for operator, masks in OPERATORS.items()
-        for order, suffix in enumerate(["", "-2", "-3", "-4"], start=1)
+        operator + suffix: _operator_cue(operator, order)
+        for operator in OPERATORS
+        for order, suffix in _ORDER_SUFFIXES.items()
     },
 }
 
 
 def _orders(operators: Sequence[str], *suffixes: str) -> tuple[str, ...]:
+    """Name the operators' first orders, and then each higher order in turn."""
     return tuple(operator + suffix for suffix in ("", *suffixes) for operator in operators)
 
 
@@ -121,7 +155,7 @@ _TABLE_3 = [
     ("lab", "location", "harris", *_ROW_5),
 ]
 
-FEATURE_SETS = {
+CUE_SETS = {
     "l2emg": _TABLE_3[7],
     "l2ecm": _TABLE_3[3],
     "color": ("rgb", "difference", "difference-2"),
@@ -130,41 +164,74 @@ FEATURE_SETS = {
 }
 
 
+_NAME = Rule(lambda value: isinstance(value, str), "a name")
+CUE_NAMES = _NAME | several(_NAME)
+"""The rule for a parameter that `cue_names` takes."""
+
+
 def cue_names(features: str | Sequence[str]) -> tuple[str, ...]:
     """Expand names of cues and of sets into the names of distinct cues."""
     names = [features] if isinstance(features, str) else list(features)
-    unknown = [n for n in names if not isinstance(n, str) or n not in {*CUES, *FEATURE_SETS}]
-    if unknown or not names:
+    if not all(name in CUES or name in CUE_SETS for name in names):
         raise ValueError(
             f'features={features!r} is not known. Give "sift" or a callable on its own, or any '
-            f"of the sets {list(FEATURE_SETS)} and the cues {list(CUES)}."
+            f"of the sets {list(CUE_SETS)} and the cues {list(CUES)}."
         )
-    return tuple(dict.fromkeys(cue for name in names for cue in FEATURE_SETS.get(name, [name])))
+    cues = [cue for name in names for cue in CUE_SETS.get(name, [name])]
+    return tuple(dict.fromkeys(cues))
 
 
-def count_channels(names: Sequence[str], n_bands: int) -> int:
-    """Return the number of channels that the cues give on an image with this many bands."""
-    return sum(CUES[name].n_channels or n_bands for name in names)
+def bands_for(names: Sequence[str], n_bands: int) -> int | None:
+    """Return how many bands cues need, if images have ``n_bands``; or None for the grey level."""
+    if any(CUES[name].needs_color for name in names):
+        return 3
+    return n_bands if "bands" in names else None
 
 
-def channel_names(names: Sequence[str], n_channels: int) -> list[str]:
-    """Return a name for each channel of a map of these cues."""
-    sizes = [CUES[name].n_channels or n_channels - count_channels(names, 0) for name in names]
-    return [
-        name if size == 1 else f"{name} {k}"
-        for name, size in zip(names, sizes)
-        for k in range(size)
-    ]
+@dataclass(frozen=True)
+class Cues(PatchStage):
+    """Named cues at every pixel."""
+
+    names: tuple[str, ...]
+    span: ClassVar = 1
+    step: ClassVar = 1
+
+    @property
+    def margin(self) -> int:
+        return max(CUES[name].radius for name in self.names)
+
+    def count_channels(self, n_bands: int) -> int:
+        """Return the number of channels for an image with this many bands."""
+        return sum(CUES[name].n_channels or n_bands for name in self.names)
+
+    def describe(self, source: Description) -> Description:
+        return source.on(source.grid, self.count_channels(source.n_features))
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        planes = Planes(source)
+        inner = (..., *self.inner(source, region))
+        shape = (self.count_channels(len(planes.bands)), len(source.sources), *shape_of(region))
+        out = planes.xp.empty(shape, np.float32)
+        channel = 0
+        for name in self.names:
+            for plane in CUES[name].compute(planes):
+                if CUES[name].absolute:
+                    planes.xp.abs(plane[inner], out=out[channel])
+                else:
+                    out[channel] = plane[inner]
+                channel += 1
+        return out
 
 
-def compute_cues(names: Sequence[str], tile: Tile, crop: tuple[slice, slice]) -> Array:
-    """Return a part of the tile's cues, as an (n, height, width) float32 array."""
-    shape = (count_channels(names, len(tile.bands)), *tile.grey[crop].shape)
-    out = tile.xp.empty(shape, np.float32)
-    planes = ((cue, plane) for cue in map(CUES.__getitem__, names) for plane in cue.compute(tile))
-    for k, (cue, plane) in enumerate(planes):
-        if cue.absolute:
-            tile.xp.abs(plane[crop], out=out[k])
-        else:
-            out[k] = plane[crop]
-    return out
+def channel_names(feature_map: Item) -> list[str]:
+    """Name the channels of a map's first level: after their cues, or else by number."""
+    level = feature_map.describe()[0]
+    if not level.chain or not isinstance(level.chain[-1], Cues):
+        return [f"feature {k}" for k in range(level.description.n_features)]
+    cues = level.chain[-1]
+    n_bands = level.description.n_features - cues.count_channels(0)
+    channels = []
+    for name in cues.names:
+        count = CUES[name].n_channels or n_bands
+        channels += [name] if count == 1 else [f"{name} {k}" for k in range(count)]
+    return channels

@@ -1,32 +1,73 @@
-"""Filter masks, as data that every device shares. Each operator is a pair of 2-D masks."""
+"""The filters that cues are measured with."""
 
+import math
 from functools import cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from skl2emg._compute import Array
+from skl2emg._compute import Filter, FloatArray
+
+# Beyond three sigmas a Gaussian has 0.3% of its weight.
+_SIGMAS_IN_A_RADIUS = 3
+# This gives a Gabor filter a bandwidth of one octave.
+_GABOR_SIGMA_PER_WAVELENGTH = 0.56
 
 
-@cache
-def gaussian(sigma: float, order: int = 0) -> Array:
+def gaussian_radius(sigma: float) -> int:
+    """Return how far a Gaussian filter reads."""
+    return math.ceil(_SIGMAS_IN_A_RADIUS * sigma)
+
+
+def _gaussian(sigma: float, order: int = 0) -> FloatArray:
     """Return a sampled Gaussian or its derivative, exact on polynomials of that order."""
-    radius = int(np.ceil(3 * sigma))
+    radius = gaussian_radius(sigma)
     x = np.arange(-radius, radius + 1.0)
     mask = np.exp(-0.5 * (x / sigma) ** 2)
     mask /= mask.sum()
     if order:
+        # The second derivative is made to sum to 0, so that it does not answer to a constant.
         mask *= x if order == 1 else x**2 - mask @ x**2
         mask *= order / (mask @ x**order)
     return mask
 
 
-def _both_ways(mask: Array, divisor: float) -> tuple[Array, Array]:
-    mask = np.atleast_2d(mask) / divisor
-    return mask, np.ascontiguousarray(mask.T)
+def _separable(down: FloatArray, across: FloatArray) -> Filter:
+    return Filter(down[:, None], across[None])
 
+
+@cache
+def gaussian_filter(sigma: float, down: int = 0, across: int = 0) -> Filter:
+    """Return a Gaussian derivative of the given orders, scaled by sigma to its total order."""
+    return _separable(_gaussian(sigma, down) * sigma ** (down + across), _gaussian(sigma, across))
+
+
+@cache
+def box_filter(size: int) -> Filter:
+    """Return the mean over squares that start ``size // 2`` before each pixel."""
+    box = np.full(size, 1 / size)
+    return _separable(box, box)
+
+
+@cache
+def triangle_filter(size: int) -> Filter:
+    """Return bilinear weights that fall to 0 at ``size`` pixels."""
+    triangle = np.bartlett(2 * size + 1)[1:-1] / size
+    return _separable(triangle, triangle)
+
+
+def _both_ways(mask: ArrayLike, divisor: float) -> tuple[Filter, Filter]:
+    scaled = np.atleast_2d(mask) / divisor
+    return Filter(scaled), Filter(scaled.T)
+
+
+CENTRAL_DIFFERENCES = _both_ways([[-1], [0], [1]], 2)
+"""The gradient, down and across."""
 
 _ROOT = np.sqrt(2)
-_BOX, _SLOPE, _PEAK = [1, 1, 1, 0, -1, -1, -1], [1, 2, 2, 0, -2, -2, -1], [1, 2, 3, 0, -3, -2, -1]
+_BOX = [1, 1, 1, 0, -1, -1, -1]
+_SLOPE = [1, 2, 2, 0, -2, -2, -1]
+_PEAK = [1, 2, 3, 0, -3, -2, -1]
 
 OPERATORS = {
     "difference": _both_ways([1, 0, -1], 1),
@@ -34,27 +75,28 @@ OPERATORS = {
     "prewitt": _both_ways([[1, 1, -1], [1, -2, -1], [1, 1, -1]], 5),
     "kirsch": _both_ways([[5, -3, -3], [5, 0, -3], [5, -3, -3]], 15),
     "nevatia-babu": _both_ways([[1, 1, 0, -1, -1]] * 5, 10),
-    "gaussian": _both_ways(np.outer(gaussian(1), gaussian(1, 1)), 0.5),
+    "gaussian": _both_ways(np.outer(_gaussian(1), _gaussian(1, 1)), 0.5),
     "boxcar": _both_ways([_BOX] * 7, 21),
     "pyramid": _both_ways([_BOX, _SLOPE, _PEAK, _PEAK, _PEAK, _SLOPE, _BOX], 34),
     "laplacian": (
-        np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]]) / 4,
-        np.array([[-2, 1, -2], [1, 4, 1], [-2, 1, -2]]) / 8,
+        Filter(np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]]) / 4),
+        Filter(np.array([[-2, 1, -2], [1, 4, 1], [-2, 1, -2]]) / 8),
     ),
     "chebyshev": _both_ways([[1, -2, 1]] * 3, 6),
 }
+"""The operators of the paper's Table 3, each a pair of filters."""
 
 GABOR_WAVELENGTHS = 3 * np.sqrt(2) ** np.arange(4)
-GABOR_RADIUS = 15
+GABOR_ANGLES = np.arange(6) * np.pi / 6
+GABOR_RADIUS = gaussian_radius(_GABOR_SIGMA_PER_WAVELENGTH * GABOR_WAVELENGTHS[-1])
 
 
 @cache
-def gabor(wavelength: float, angle: float) -> tuple[Array, Array]:
-    """Return the even and odd masks of a round Gabor filter, one octave wide and without DC."""
-    sigma = 0.56 * wavelength
-    profile = gaussian(sigma)
-    rows, columns = np.indices((len(profile),) * 2) - len(profile) // 2
+def gabor_filters(wavelength: float, angle: float) -> tuple[Filter, Filter]:
+    """Return the even and the odd filter of a round Gabor wavelet that ignores a constant."""
+    profile = _gaussian(_GABOR_SIGMA_PER_WAVELENGTH * wavelength)
     envelope = np.outer(profile, profile)
+    rows, columns = np.indices(envelope.shape) - len(profile) // 2
     wave = np.exp(2j * np.pi * (columns * np.cos(angle) + rows * np.sin(angle)) / wavelength)
     mask = envelope * (wave - (envelope * wave).sum())
-    return mask.real.copy(), mask.imag.copy()
+    return Filter(mask.real), Filter(mask.imag)

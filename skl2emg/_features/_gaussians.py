@@ -1,23 +1,104 @@
-"""The two steps of the L2EMG descriptor: estimate local Gaussians, and embed them."""
+"""The second step of L2EMG: a Gaussian for each patch of a feature map."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from skl2emg._compute import Array
+from skl2emg._compute import FloatArray, IntArray
 from skl2emg._engine import (
-    Descriptors,
+    POSITIVE,
+    Block,
+    Description,
     ItemList,
-    Recipe,
+    Levels,
+    PatchStage,
+    PlacedItem,
     StatelessStep,
-    _Located,
     as_items,
     as_tuple,
+    extend,
+    integer,
+    one_of,
+    several,
 )
-from skl2emg._features._readers import EmbeddingReader, GaussianReader
-from skl2emg._io import listed
-from skl2emg._numerics import Patches, unpack
+from skl2emg._io import Region
+from skl2emg._numerics import Patches, local_gaussians, unpack
+
+
+@dataclass(frozen=True)
+class PatchGaussians(PatchStage):
+    """The packed Gaussian of each patch, in float64."""
+
+    patches: Patches
+
+    @property
+    def span(self) -> int:
+        return self.patches.size
+
+    @property
+    def step(self) -> int:
+        return self.patches.step
+
+    def describe(self, source: Description) -> Description:
+        n_entries = self.patches.n_entries(source.n_features)
+        footprint = max(n_entries, source.n_features * self.step**2)
+        return self.describe_patches(source, n_entries, footprint)
+
+    def packed(self, source: Block, picks: IntArray | None) -> Iterator[tuple[FloatArray, int]]:
+        """Yield what `local_gaussians` does: padded columns, which the next batch overwrites."""
+        # Plain arrays come in any type, and the wide ones keep their digits.
+        dtype = np.float64 if source.values.dtype.itemsize > 4 else np.float32
+        features = source.values.astype(dtype, order="C", copy=False)
+        return local_gaussians(features, source.valid, self.patches, picks)
+
+    def stream(self, source: Block, region: Region, picks: IntArray | None) -> Iterator[FloatArray]:
+        n_images = len(source.sources)
+        for packed, count in self.packed(source, picks):
+            yield packed[:, : n_images * count].copy().reshape(-1, n_images, count)
+
+
+def size_levels(stages: Sequence[PatchGaussians]) -> Levels:
+    """Return a level for each patch size, and within that for each level of the map."""
+    return Levels(tuple((stage,) for stage in stages), each_required=True)
+
+
+class LocalGaussians(PlacedItem):
+    """One Gaussian for each patch of one image, computed on demand.
+
+    See Also
+    --------
+    LocalGaussianExtractor : Makes them.
+    """
+
+    next_step = "LogEuclideanEmbedder"
+
+    def _patch_grids(self) -> list[Patches]:
+        """Return the grids that `size_levels` made the last stage of."""
+        levels: Any = self.stages[-1]
+        return [stage.patches for (stage,) in levels.chains]
+
+    @property
+    def diagonal(self) -> bool:
+        """Whether the covariances are diagonal."""
+        return self._patch_grids()[0].diagonal
+
+    def _unpacked(self) -> tuple[FloatArray, FloatArray]:
+        packed = self._rows(np.float64)
+        return unpack(packed.T, self._patch_grids()[0].n_features(packed.shape[1]), self.diagonal)
+
+    @property
+    def means(self) -> FloatArray:
+        """The (N, n) float64 means."""
+        means, _ = self._unpacked()
+        return means.copy()  # A view would keep the covariances in memory.
+
+    @property
+    def covariances(self) -> FloatArray:
+        """The (N, n, n) float64 covariances or (N, n) diagonals, with ``reg_covar`` added."""
+        _, covariances = self._unpacked()
+        return covariances
 
 
 class LocalGaussianExtractor(StatelessStep):
@@ -37,6 +118,16 @@ class LocalGaussianExtractor(StatelessStep):
     reg_covar : float, default=1e-6
         Added to every variance.
 
+    See Also
+    --------
+    RawFeatureBank : The step before.
+    LogEuclideanEmbedder : The step after.
+
+    References
+    ----------
+    P. Li, Q. Wang, H. Zeng and L. Zhang, "Local Log-Euclidean Multivariate Gaussian Descriptor and
+    Its Application to Image Classification", IEEE TPAMI, Eq. 20.
+
     Examples
     --------
     >>> import numpy as np
@@ -46,6 +137,13 @@ class LocalGaussianExtractor(StatelessStep):
     >>> gaussians.covariances.shape, gaussians.positions.tolist()
     ((2, 3, 3), [[7.5, 7.5], [7.5, 15.5]])
     """
+
+    _rules: ClassVar = {
+        "patch_size": integer(2) | several(integer(2)),
+        "step": integer(1),
+        "covariance_type": one_of("full", "diag"),
+        "reg_covar": POSITIVE,
+    }
 
     def __init__(
         self,
@@ -61,85 +159,23 @@ class LocalGaussianExtractor(StatelessStep):
         self.reg_covar = reg_covar
 
     def transform(self, X: Any) -> ItemList:
-        """Return lazy `LocalGaussians` for a list of feature maps or (height, width, n) arrays."""
+        """Return lazy Gaussians for each feature map.
+
+        Parameters
+        ----------
+        X : list
+            For each image, a `FeatureMap`, dense `Descriptors` or a (height, width, n) array.
+
+        Returns
+        -------
+        list of LocalGaussians
+            One for each image.
+        """
         self._validate()
-        settings = int(self.step), self.covariance_type == "diag", float(self.reg_covar)
-        grids = [Patches(size, *settings) for size in as_tuple(self.patch_size)]
-        recipe = Recipe(GaussianReader, self._executor(), grids=grids)
-        maps = as_items(X, self, recipe.runner, descriptors=False)
-        return ItemList(LocalGaussians(item, recipe).checked() for item in maps)
-
-
-class LogEuclideanEmbedder(StatelessStep):
-    """Embed Gaussians in a vector space: from `LocalGaussians` to `Descriptors` items.
-
-    The descriptors equal `skl2emg.geometry.embed`, which has the formulas, to 1e-3 per entry.
-
-    Parameters
-    ----------
-    embedding : str, default="auto"
-        ``"ie-left"`` (Eq. 22), ``"ie-right"`` (Eq. 23), ``"de"`` (Eq. 21), ``"covariance"``
-        (L2ECM), or a baseline of Table 2: ``"skovgaard"``, ``"amari"``, ``"gong"``, ``"calvo"``,
-        ``"lovric"``, ``"lovric-loge"``. ``"auto"`` is ``"ie-left"`` for full covariances and
-        ``"de"``, the only choice, for diagonal ones.
-    normalize : bool, default=False
-        Take each entry's signed square root and scale each descriptor to unit length, as the
-        paper does.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from skl2emg import LocalGaussianExtractor, LogEuclideanEmbedder
-    >>> features = np.random.default_rng(0).random((16, 24, 17))
-    >>> gaussians = LocalGaussianExtractor().transform([features])
-    >>> np.asarray(LogEuclideanEmbedder().transform(gaussians)[0]).shape
-    (5, 171)
-    """
-
-    def __init__(self, embedding: str = "auto", *, normalize: bool = False) -> None:
-        self.embedding = embedding
-        self.normalize = normalize
-
-    def transform(self, X: Any) -> ItemList:
-        """Return lazy `Descriptors` for a list of `LocalGaussians`."""
-        self._validate()
-        items = listed(X, "item")
-        for index, item in enumerate(items):
-            if not isinstance(item, LocalGaussians):
-                raise TypeError(
-                    f"LogEuclideanEmbedder takes LocalGaussians, but item {index} is a "
-                    f"{type(item).__name__}. Put a LocalGaussianExtractor before it."
-                )
-            if item.diagonal and self.embedding not in ("auto", "de"):
-                raise ValueError(
-                    f'embedding={self.embedding!r} needs covariance_type="full". For diagonal '
-                    'covariances use embedding="de".'
-                )
-        settings = {"embedding": self.embedding, "normalize": self.normalize}
-        recipe = Recipe(EmbeddingReader, self._executor(), **settings)
-        return ItemList(Descriptors(item, recipe) for item in items)
-
-
-class LocalGaussians(_Located):
-    """One Gaussian for each patch of one image, computed on demand."""
-
-    missing_step = "LogEuclideanEmbedder"
-
-    @property
-    def diagonal(self) -> bool:
-        """Whether the covariances are diagonal."""
-        return self.recipe.settings["grids"][0].diagonal
-
-    def _unpacked(self) -> tuple[Array, Array]:
-        reader: Any = self.open()
-        return unpack(self._collect(reader, np.float64).T, reader.n_cues, self.diagonal)
-
-    @property
-    def means(self) -> Array:
-        """The (N, n) float64 means."""
-        return self._unpacked()[0].copy()
-
-    @property
-    def covariances(self) -> Array:
-        """The (N, n, n) float64 covariances or (N, n) diagonals, with ``reg_covar`` added."""
-        return self._unpacked()[1]
+        diagonal = self.covariance_type == "diag"
+        stages = [
+            PatchGaussians(Patches(size, int(self.step), diagonal, float(self.reg_covar)))
+            for size in as_tuple(self.patch_size)
+        ]
+        maps = as_items(X, self, matrices_are_maps=True)
+        return extend(maps, (size_levels(stages),), LocalGaussians)

@@ -7,59 +7,95 @@ largest square cells that all its patches are made of.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array, Column, column, helper, padded, starting_at
-from skl2emg._features._tile import Tile
+from skl2emg._compute import Column, FloatArray, IntArray, column, helper, padded, starting_at
+from skl2emg._engine import Block, Description, PatchStage, TooSmallError, shape_of
+from skl2emg._features._filter_masks import box_filter, triangle_filter
+from skl2emg._features._planes import Planes
+from skl2emg._io import Region
 
-HISTOGRAMS = {"sift": (4, 8), "rootsift": (4, 8), "hog": (2, 9), "lbp": (1, 59), "hist": (1, 64)}
-"""Spatial bins along a side, and planes."""
-
+# SIFT and HOG clip a unit vector's entries here, so that one strong edge cannot dominate it.
 _CLIP = 0.2
 # A descriptor weaker than this is rounding noise on a flat area, and is not scaled up.
 _MIN_NORM = 1e-5
 # Neighbours closer than this count as equal, so that rounding never decides a pattern.
 _LBP_TIE = 1e-6
 _RING = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
+_N_UNIFORM_PATTERNS = 58
+_COLOUR_LEVELS = 4
+# VLFeat smooths the image for a bin of size s by a Gaussian of sigma s / 6.
+_BIN_SIZE_PER_SIGMA = 6
+
+
+class Kind(NamedTuple):
+    """One kind of descriptor."""
+
+    n_bins: int
+    """The spatial bins along a side."""
+    n_planes: int
+    """The entries of one spatial bin's histogram."""
+    clip: float
+    hellinger: bool
+    """Whether entries are replaced by their square roots."""
+    is_sift: bool = False
+
+
+HISTOGRAMS = {
+    "sift": Kind(4, 8, _CLIP, hellinger=False, is_sift=True),
+    "rootsift": Kind(4, 8, _CLIP, hellinger=True, is_sift=True),
+    "hog": Kind(2, 9, _CLIP, hellinger=False),
+    "lbp": Kind(1, _N_UNIFORM_PATTERNS + 1, clip=1.0, hellinger=True),
+    "hist": Kind(1, _COLOUR_LEVELS**3, clip=1.0, hellinger=True),
+}
 
 
 @cache
-def _uniform_labels() -> Array:
-    """Number the 58 patterns with at most two changes around the ring; the rest are 58."""
+def _uniform_labels() -> IntArray:
+    """Number the patterns with at most two changes around the ring. The rest share one number."""
     codes = np.arange(256)
-    uniform = np.bitwise_count(codes ^ ((codes >> 1) | (codes & 1) << 7)) <= 2
-    return np.where(uniform, np.cumsum(uniform) - 1, 58)
+    turned = (codes >> 1) | (codes & 1) << 7
+    uniform = np.bitwise_count(codes ^ turned) <= 2
+    return np.where(uniform, np.cumsum(uniform) - 1, _N_UNIFORM_PATTERNS)
 
 
-def _patterns(tile: Tile, inner: tuple[slice, slice], cell: int) -> Array:
-    """Return the (59, rows, columns) share of each pattern, in the cells of a part of a tile."""
-    xp, (height, width) = tile.xp, tile.grey.shape
-    framed, threshold = xp.pad(tile.grey, 1, mode="edge"), tile.grey + _LBP_TIE
-    codes = xp.zeros((height, width), xp.uint8)
-    for bit, (r, c) in enumerate(_RING):
-        brighter = framed[1 + r : 1 + r + height, 1 + c : 1 + c + width] > threshold
-        codes += brighter * xp.uint8(1 << bit)
-    rows, columns = (xp.arange(length) // cell for length in codes[inner].shape)
-    shape = 59, len(rows) // cell, len(columns) // cell
-    places = xp.asarray(_uniform_labels() * shape[1] * shape[2]).take(codes[inner])
-    places += rows[:, None] * shape[2] + columns
+def _pattern_shares(planes: Planes, inner: Region, cell: int) -> FloatArray:
+    """Return each pattern's share of each square cell, as (59, n_images, rows, columns)."""
+    xp = planes.xp
+    n_images, height, width = planes.grey.shape
+    framed = xp.pad(planes.grey, [(0, 0), (1, 1), (1, 1)], mode="edge")
+    threshold = planes.grey + _LBP_TIE
+    codes = xp.zeros(planes.grey.shape, xp.uint8)
+    for bit, (down, across) in enumerate(_RING):
+        neighbour = framed[:, 1 + down : 1 + down + height, 1 + across : 1 + across + width]
+        codes += (neighbour > threshold) * xp.uint8(1 << bit)
+    codes = codes[:, *inner]
+    n_rows = codes.shape[1] // cell
+    n_columns = codes.shape[2] // cell
+    shape = (_N_UNIFORM_PATTERNS + 1, n_images, n_rows, n_columns)
+    # Each pixel's place in the flattened result. Rows of cells run on from one image to the next.
+    cell_rows = xp.arange(n_images * codes.shape[1]).reshape(n_images, -1, 1) // cell
+    places = xp.asarray(_uniform_labels() * math.prod(shape[1:])).take(codes)
+    places += cell_rows * n_columns + xp.arange(codes.shape[2]) // cell
     counts = xp.bincount(places.ravel(), minlength=math.prod(shape))
     return counts.astype(xp.float32).reshape(shape) / cell**2
 
 
-def _colours(tile: Tile) -> Iterator[Array]:
+def _colour_shares(planes: Planes) -> Iterator[FloatArray]:
     """Share each pixel trilinearly between 4 x 4 x 4 colours."""
-    xp = tile.xp
+    xp = planes.xp
+    positions = (_COLOUR_LEVELS - 1) * planes.bands.clip(0, 1)
     shares = [
-        [xp.maximum(1 - xp.abs(3 * band - k), 0) for k in range(4)]
-        for band in tile.bands.clip(0, 1)
+        [xp.maximum(1 - xp.abs(band - level), 0) for level in range(_COLOUR_LEVELS)]
+        for band in positions
     ]
-    return (r * g * b for r, g, b in product(*shares))
+    return (red * green * blue for red, green, blue in product(*shares))
 
 
 @helper
@@ -67,16 +103,16 @@ def histogram_kernel(
     problem: int,
     doubles: Column,
     singles: Column,
-    planes: Array,
-    starts: Array,
-    offsets: Array,
-    weights: Array,
+    votes: FloatArray,
+    starts: IntArray,
+    offsets: IntArray,
+    weights: FloatArray,
     clip: float,
-    root: bool,
-    out: Array,
+    hellinger: bool,
+    out: FloatArray,
 ) -> None:
-    """Read one descriptor; normalise, clip, normalise; and perhaps take Hellinger's root."""
-    source, descriptor = starting_at(planes, starts, problem), column(out, problem, 0)
+    """Read one descriptor; normalise and clip it; perhaps take roots; and normalise it again."""
+    source = starting_at(votes, starts, problem)
     squares = 0.0
     for k in range(len(offsets)):
         value = source[offsets[k]] * weights[k]
@@ -86,99 +122,123 @@ def histogram_kernel(
     total = 0.0
     for k in range(len(offsets)):
         value = min(singles[k] * scale, clip)
-        singles[k] = math.sqrt(max(value, 0.0)) if root else value
+        singles[k] = math.sqrt(max(value, 0.0)) if hellinger else value
         total += singles[k] * singles[k]
+    # A clipped unit vector is at least this long, so only noise is kept from being scaled up.
     scale = 1.0 / max(math.sqrt(total), _CLIP)
+    descriptor = column(out, problem, 0)
     for k in range(len(offsets)):
         descriptor[k] = singles[k] * scale
 
 
 @dataclass(frozen=True)
-class HistogramGrid:
-    """One kind of descriptor at one scale, on a grid that starts at the top left corner."""
+class Histograms(PatchStage):
+    """One kind of descriptor, at one size."""
 
-    kind: str
+    name: str
     bin_size: int
     step: int
     smooth: bool
 
     @property
-    def n_planes(self) -> int:
-        return HISTOGRAMS[self.kind][1]
-
-    @property
-    def n_features(self) -> int:
-        return HISTOGRAMS[self.kind][0] ** 2 * self.n_planes
+    def kind(self) -> Kind:
+        return HISTOGRAMS[self.name]
 
     @property
     def patch_size(self) -> int:
-        return HISTOGRAMS[self.kind][0] * self.bin_size
+        return self.kind.n_bins * self.bin_size
 
     @property
     def span(self) -> int:
-        """The pixels that must lie in the image. As in VLFeat, SIFT needs only its bin centres."""
-        return 3 * self.bin_size + 1 if "sift" in self.kind else self.patch_size
+        # As in VLFeat, SIFT needs only its bins' centres to lie in the image.
+        return self.patch_size - self.bin_size + 1 if self.kind.is_sift else self.patch_size
 
     @property
-    def radius(self) -> int:
-        """How far beyond its span a descriptor reads."""
+    def margin(self) -> int:
+        # The reach of a bin's weights, of the smoothing, and of the gradient.
         return self.bin_size + math.ceil(self.bin_size / 2) + 1
 
     @property
     def cell(self) -> int:
-        """The side, in pixels, of one entry of the planes."""
-        return math.gcd(self.bin_size, self.step) if self.kind == "lbp" else 1
+        """The side, in pixels, of one entry of the votes."""
+        return math.gcd(self.bin_size, self.step) if self.name == "lbp" else 1
 
-    def _planes(self, tile: Tile, inner: tuple[slice, slice]) -> tuple[Array, tuple[int, int]]:
-        """Return the smoothed votes, and the entry where the tile's inner part starts."""
-        size, device = self.bin_size, tile.device
-        shape, corner = tile.grey.shape, (inner[0].start, inner[1].start)
-        if self.kind == "lbp":
-            votes = _patterns(tile, inner, self.cell)
-            shape, corner = votes.shape[1:], (0, 0)
-        elif self.kind == "hist":
-            votes = _colours(tile)
-        elif self.kind == "hog":
-            votes = tile.orientations(tile.grey, 9, np.pi)
-        else:
-            votes = tile.orientations(tile.smooth(size / 6) if self.smooth else tile.grey, 8)
-        out = tile.xp.empty((self.n_planes, *shape), np.float32)
-        triangle = np.bartlett(2 * size + 1)[1:-1] / size
-        for k, plane in enumerate(votes):
-            if "sift" in self.kind:
-                out[k] = device.correlate_separable(plane, triangle, triangle)
-            else:
-                out[k] = device.box(plane, size // self.cell)
-        return out, corner
+    def describe(self, source: Description) -> Description:
+        if min(source.grid.shape) < self.span:
+            raise TooSmallError(source, self.span, f"{self.name} on {self.patch_size} pixels")
+        n_features = self.kind.n_bins**2 * self.kind.n_planes
+        footprint = max(n_features, 2 * self.kind.n_planes * self.step**2)
+        grid = source.grid.patches(self.span, self.step, self.patch_size)
+        return source.on(grid, n_features, footprint)
 
-    def _bins(self) -> tuple[Array, Array]:
+    def _votes(self, planes: Planes, inner: Region) -> Iterable[FloatArray]:
+        if self.name == "lbp":
+            return _pattern_shares(planes, inner, self.cell)
+        if self.name == "hist":
+            return _colour_shares(planes)
+        if self.name == "hog":
+            return planes.orientations(planes.grey, self.kind.n_planes, period=math.pi)
+        grey = planes.smooth(self.bin_size / _BIN_SIZE_PER_SIGMA) if self.smooth else planes.grey
+        return planes.orientations(grey, self.kind.n_planes)
+
+    def _binned_votes(self, planes: Planes, inner: Region) -> FloatArray:
+        """Return, as (n_planes, n_images, rows, columns), the bin that is centred on each entry."""
+        size = self.bin_size // self.cell
+        weights = triangle_filter(size) if self.kind.is_sift else box_filter(size)
+        out = None
+        for k, plane in enumerate(self._votes(planes, inner)):
+            if out is None:
+                out = planes.xp.empty((self.kind.n_planes, *plane.shape), np.float32)
+            out[k] = planes.device.correlate(plane, weights)
+        assert out is not None
+        return out
+
+    def _bins(self) -> tuple[IntArray, FloatArray]:
         """Return the centres of the spatial bins along a side of the span, and their weights."""
-        size, bins = self.bin_size, np.arange(HISTOGRAMS[self.kind][0])
-        if "sift" not in self.kind:
+        size = self.bin_size
+        bins = np.arange(self.kind.n_bins)
+        if not self.kind.is_sift:
             return (bins * size + size // 2) // self.cell, np.ones(len(bins))
-        # VLFeat's flat window: each bin takes the mean of a Gaussian of two bins over itself.
-        distances = np.add.outer((bins - 1.5) * size, np.arange(1 - size, size))
+        # VLFeat's flat window: each bin takes the mean, over itself, of a Gaussian of two bins.
+        distances = np.add.outer((bins - bins.mean()) * size, np.arange(1 - size, size))
         return bins * size, np.exp(-0.5 * (distances / (2 * size)) ** 2).mean(axis=1)
 
-    def descriptors(
-        self, tile: Tile, inner: tuple[slice, slice], rows: Array, columns: Array
-    ) -> Iterator[Array]:
-        """Yield (n_features, count) batches for some places of the grid on a tile's inner part."""
-        (planes, corner), device = self._planes(tile, inner), tile.device
-        n_planes, height, width = planes.shape
+    def _entries(self, shape: tuple[int, ...]) -> tuple[IntArray, FloatArray]:
+        """Return where in votes of this shape a descriptor's entries lie, and their weights."""
         centres, weights = self._bins()
-        spatial = np.add.outer(centres * width, centres)
-        offsets = np.add.outer(spatial, np.arange(n_planes) * height * width).ravel()
-        weights = np.repeat(np.outer(weights, weights), n_planes).astype(np.float32)
-        layout = device.xp.asarray(offsets), device.xp.asarray(weights)
-        clip = 1.0 if self.kind in ("lbp", "hist") else _CLIP
-        root = self.kind in ("lbp", "hist", "rootsift")
-        starts = (rows * width + columns) * (self.step // self.cell) + corner[0] * width + corner[1]
-        batch = device.batch_bytes // (8 * len(offsets))
-        for first in range(0, len(starts), batch):
-            count = min(batch, len(starts) - first)
-            out = device.empty((len(offsets), padded(count)), np.float32)
-            some = device.xp.asarray(np.resize(starts[first : first + count], out.shape[1]))
-            arguments = planes.ravel(), some, *layout, clip, root, out
-            device.launch(histogram_kernel, count, (0, len(offsets)), *arguments)
-            yield out[:, :count]
+        bins = np.add.outer(centres * shape[-1], centres)
+        offsets = np.add.outer(bins, np.arange(shape[0]) * math.prod(shape[1:]))
+        return offsets.ravel(), np.outer(weights, weights).repeat(shape[0]).astype(np.float32)
+
+    def stream(self, source: Block, region: Region, picks: IntArray | None) -> Iterator[FloatArray]:
+        device = source.device
+        inner = self.inner(source, region)
+        votes = self._binned_votes(Planes(source), inner)
+        _, n_images, height, width = votes.shape
+        offsets, weights = map(device.xp.asarray, self._entries(votes.shape))
+        n_rows, n_columns = shape_of(region)
+        rows, columns = np.divmod(
+            np.arange(n_rows * n_columns) if picks is None else picks, n_columns
+        )
+        corners = (rows * width + columns) * (self.step // self.cell)
+        if self.name != "lbp":  # Its votes leave the margin out.
+            corners += inner[0].start * width + inner[1].start
+        images = np.arange(n_images) * height * width
+        length = device.batch_length(len(corners), len(offsets))
+        for first in range(0, len(corners), length):
+            starts = np.add.outer(images, corners[first : first + length])
+            out = device.empty((len(offsets), padded(starts.size)), np.float32)
+            device.launch(
+                histogram_kernel,
+                starts.size,
+                (0, len(offsets)),
+                votes.ravel(),
+                # Spare lanes repeat descriptors, so that they too read inside the votes.
+                device.xp.asarray(np.resize(starts, out.shape[1])),
+                offsets,
+                weights,
+                self.kind.clip,
+                self.kind.hellinger,
+                out,
+            )
+            yield out[:, : starts.size].reshape(-1, *starts.shape)

@@ -1,22 +1,112 @@
-"""L2EMG descriptors at given keypoints, in the manner of OpenCV."""
+"""L2EMG descriptors at given keypoints, in the manner of OpenCV.
+
+Each keypoint's neighbourhood is resampled to a square. The squares, one below the other, make a
+*mosaic*, which goes through the same stages as any image, with one patch in each square.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, ClassVar
 
 import cv2
+import joblib
 import numpy as np
 
-from skl2emg._compute import Array
-from skl2emg._engine import FLAG, NONE, POSITIVE, Estimator, integer, single_threaded
-from skl2emg._features._banks import RawFeatureBank
-from skl2emg._features._cues import CUES, compute_cues, cue_names
-from skl2emg._features._embedding_kernels import embed_packed
-from skl2emg._features._tile import Tile
-from skl2emg._io import as_pixels
-from skl2emg._numerics import Patches, local_gaussians, signed_root, unit_rows
+from skl2emg._compute import FloatArray, IntArray
+from skl2emg._engine import (
+    FLAG,
+    IMAGE_RULES,
+    NONE,
+    POSITIVE,
+    Block,
+    Chain,
+    Description,
+    Estimator,
+    Item,
+    Join,
+    Stage,
+    aligned_runs,
+    integer,
+    one_of,
+)
+from skl2emg._features._cues import CUE_NAMES, Cues, bands_for, cue_names
+from skl2emg._features._embedder import EmbeddedGaussians
+from skl2emg._features._raw_features import RawFeatureBank
+from skl2emg._io import Header, Pixels, Region, as_pixels
+from skl2emg._numerics import Patches
+from skl2emg.geometry import EMBEDDINGS
 
-_KEYPOINTS_PER_MOSAIC = 1024
+# A mosaic of this many squares stays in cache.
+_KEYPOINTS_PER_MOSAIC = 128
+# OpenCV's angle for a keypoint that has none.
+_NO_ANGLE = -1
+
+
+class _Mosaic:
+    """Squares of intensities, each warped from one octave of an image's pyramid."""
+
+    def __init__(
+        self, pyramid: list[FloatArray], octaves: IntArray, warps: FloatArray, side: int
+    ) -> None:
+        self._pyramid = pyramid
+        self._octaves = octaves
+        self._warps = warps
+        self.name = "A mosaic of keypoints"
+        self.identity = id(self)
+        self.reads_regions = False
+        shape = (len(warps) * side, side)
+        self.header = Header(shape, pyramid[0].shape[2], np.dtype(np.float32), may_lack_data=True)
+
+    def key(self) -> str:
+        return joblib.hash((self._pyramid[0], self._octaves, self._warps, self.header))
+
+    def read(self, region: Region | None = None) -> Pixels:
+        side = self.header.shape[1]
+        squares = np.empty((len(self._warps), side, side, self.header.n_bands), np.float32)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        for square, octave, warp in zip(squares, self._octaves, self._warps):
+            cv2.warpAffine(
+                self._pyramid[octave], warp, (side, side), square, flags, cv2.BORDER_REPLICATE
+            )
+        valid = ~np.isnan(squares[..., 0])
+        # Each square is filled on its own, so that it never depends on its neighbours.
+        for index in np.flatnonzero(~valid.all(axis=(1, 2))):
+            squares[index] = as_pixels(squares[index]).values
+        values = squares.reshape(*self.header.shape, -1)
+        return Pixels(values, None if valid.all() else valid.reshape(self.header.shape))
+
+
+@dataclass(frozen=True)
+class _PatchLocation(Stage):
+    """The row and the column within each square, over the size of its patch."""
+
+    margin: int
+    patch_size: int
+
+    def describe(self, source: Description) -> Description:
+        return source.on(source.grid, 2)
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        side = self.patch_size + 2 * self.margin
+        places = (np.mgrid[region] % side - self.margin) / self.patch_size
+        return np.repeat(places[:, None].astype(np.float32), len(source.sources), axis=1)
+
+
+@dataclass(frozen=True)
+class _Trim(Stage):
+    """A mosaic without its outer margin, so that its first patch lies in the corner."""
+
+    margin: int
+
+    def describe(self, source: Description) -> Description:
+        return source.on(source.grid.patches(2 * self.margin + 1, 1, 1), source.n_features)
+
+    def needs(self, region: Region, source: Description) -> Region:
+        return tuple(slice(cells.start + self.margin, cells.stop + self.margin) for cells in region)
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        return source.values
 
 
 class KeypointDescriptorExtractor(Estimator):
@@ -42,8 +132,14 @@ class KeypointDescriptorExtractor(Estimator):
         As in `LocalGaussianExtractor`.
     channel_order : {"bgr", "rgb"}, default="bgr"
         The order of colours in arrays. The default is OpenCV's.
+    channel_axis : int, optional
+        As in `RawFeatureBank`.
     intensity_range : (float, float), optional
         As in `RawFeatureBank`. By default it comes from each image.
+
+    See Also
+    --------
+    LogEuclideanEmbedder : The same descriptor, on a dense grid.
 
     Examples
     --------
@@ -57,10 +153,16 @@ class KeypointDescriptorExtractor(Estimator):
     """
 
     _rules: ClassVar = {
+        "features": CUE_NAMES,
         "patch_size": integer(2),
         "magnification": POSITIVE | NONE,
         "oriented": FLAG,
+        "embedding": one_of("auto", *EMBEDDINGS),
+        "normalize": FLAG,
+        "reg_covar": POSITIVE,
+        **IMAGE_RULES,
     }
+    _defaults_of_older_releases: ClassVar = {"channel_axis": -1}
 
     def __init__(
         self,
@@ -73,6 +175,7 @@ class KeypointDescriptorExtractor(Estimator):
         normalize: bool = True,
         reg_covar: float = 1e-3,
         channel_order: str = "bgr",
+        channel_axis: int | None = None,
         intensity_range: tuple[float, float] | None = None,
     ) -> None:
         self.features = features
@@ -83,9 +186,10 @@ class KeypointDescriptorExtractor(Estimator):
         self.normalize = normalize
         self.reg_covar = reg_covar
         self.channel_order = channel_order
+        self.channel_axis = channel_axis
         self.intensity_range = intensity_range
 
-    def compute(self, image: Any, keypoints: Sequence[Any]) -> tuple[tuple[Any, ...], Array]:
+    def compute(self, image: Any, keypoints: Sequence[Any]) -> tuple[tuple[Any, ...], FloatArray]:
         """Describe keypoints. As in OpenCV, those that cannot be described are dropped.
 
         Parameters
@@ -104,61 +208,66 @@ class KeypointDescriptorExtractor(Estimator):
         """
         self._validate()
         names = cue_names(self.features)
-        colour = any(CUES[name].needs_color for name in names)
-        base = "rgb" if colour else "bands" if "bands" in names else "intensity"
+        pyramid = self._pyramid(image, names)
+        height, width = pyramid[0].shape[:2]
+        inside = [
+            keypoint
+            for keypoint in keypoints
+            if -0.5 <= keypoint.pt[0] < width and -0.5 <= keypoint.pt[1] < height
+        ]
+        margin = Cues(names).margin
+        side = self.patch_size + 2 * margin
+        # Without a keypoint, a stand-in gives the empty result its width.
+        octaves, warps = self._warps(inside or [cv2.KeyPoint(0, 0, 1)], len(pyramid), side)
+        stages = self._stages(names, margin)
+        mosaics = [
+            Item(_Mosaic(pyramid, octaves[run], warps[run], side), stages)
+            for run in aligned_runs(len(warps), _KEYPOINTS_PER_MOSAIC)
+        ]
+        mapped = self._executor().map(mosaics)
+        usable = np.concatenate([cells.valid for cells in mapped]) & bool(inside)
+        descriptors = np.concatenate([cells.values for cells in mapped])
+        return tuple(compress(inside, usable)), descriptors[usable]
+
+    def _pyramid(self, image: Any, names: Sequence[str]) -> list[FloatArray]:
+        """Return the (height, width, bands) intensities, NaN without data, at halving sizes."""
+        base = "bands" if "bands" in names else "intensity"
         bank = RawFeatureBank(
-            base, channel_order=self.channel_order, intensity_range=self.intensity_range
+            "rgb" if bands_for(names, 1) == 3 else base,
+            channel_order=self.channel_order,
+            channel_axis=self.channel_axis,
+            intensity_range=self.intensity_range,
         )
         pyramid = [np.asarray(bank.fit_transform([image])[0])]
-        (height, width), size = pyramid[0].shape[:2], self.patch_size
-        while min(pyramid[-1].shape[:2]) > size:
+        while min(pyramid[-1].shape[:2]) > self.patch_size:
             pyramid.append(np.atleast_3d(cv2.pyrDown(pyramid[-1])))
-        margin = max(CUES[name].radius for name in names)
-        inside = [k for k in keypoints if -0.5 <= k.pt[0] < width and -0.5 <= k.pt[1] < height]
-        kept: list[Any] = []
-        core, parts = slice(margin, margin + size), []
-        for first in range(0, len(inside) or 1, _KEYPOINTS_PER_MOSAIC):
-            some = inside[first : first + _KEYPOINTS_PER_MOSAIC]
-            tiles = self._resample(pyramid, some, size + 2 * margin)
-            usable = np.isfinite(tiles[:, core, core]).mean(axis=(1, 2, 3)) > 0.5
-            kept += compress(some, usable)
-            # A blank patch gives even an empty result its width.
-            tiles = tiles[usable] if usable.any() else np.zeros((1, *tiles.shape[1:]), np.float32)
-            with single_threaded:
-                parts.append(self._describe(tiles, names, margin)[: usable.sum()])
-        descriptors = np.ascontiguousarray(np.concatenate(parts))
-        return tuple(kept), unit_rows(signed_root(descriptors)) if self.normalize else descriptors
+        return pyramid
 
-    def _resample(self, pyramid: list[Array], keypoints: Sequence[Any], side: int) -> Array:
-        """Return each neighbourhood, taken from the coarsest octave that has enough pixels."""
-        x, y, sizes, degrees = np.reshape([(*k.pt, k.size, k.angle) for k in keypoints], (-1, 4)).T
+    def _warps(
+        self, keypoints: Sequence[Any], n_octaves: int, side: int
+    ) -> tuple[IntArray, FloatArray]:
+        """Return each keypoint's octave, and the (2, 3) map from its square into that octave."""
+        x, y, sizes, degrees = np.array([(*k.pt, k.size, k.angle) for k in keypoints]).T
         zooms = sizes * (self.magnification or 0) / self.patch_size
-        zooms = np.where(zooms > 0, zooms, 1.0)
-        octaves = np.floor(np.log2(zooms)).clip(0, len(pyramid) - 1).astype(int)
-        angles = np.radians(degrees) * (self.oriented & (degrees != -1))
-        cos, sin, half = zooms * np.cos(angles), zooms * np.sin(angles), (side - 1) / 2
-        warps = np.array([[cos, -sin, x - (cos - sin) * half], [sin, cos, y - (sin + cos) * half]])
-        warps = np.ascontiguousarray((warps / 2**octaves).transpose(2, 0, 1))
-        tiles = np.empty((len(keypoints), side, side, pyramid[0].shape[2]), np.float32)
-        flags, border = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
-        for tile, octave, warp in zip(tiles, octaves, warps):
-            cv2.warpAffine(pyramid[octave], warp, (side, side), tile, flags, border)
-        return tiles
-
-    def _describe(self, tiles: Array, names: Sequence[str], margin: int) -> Array:
-        """Measure cues on a stack of tiles, and embed the Gaussian inside each one's margins."""
-        (count, side, _, n_bands), size = tiles.shape, int(self.patch_size)
-        mosaic = as_pixels(tiles.reshape(count * side, side, n_bands))
-        bands = np.ascontiguousarray(mosaic.values.transpose(2, 0, 1))
-        names = sorted(names, key=lambda name: name == "location")  # It comes last.
-        cues = compute_cues(names, Tile(bands, (0, 0), (size, size)), np.s_[:, :])
-        if "location" in names:
-            cues[-2:] = np.tile(np.indices((side, side)) - margin, (count, 1)) / size
-        patches = Patches(size, 1, False, float(self.reg_covar))
-        picks = (side * np.arange(count) + margin) * patches.count(side) + margin
-        return np.concatenate(
-            [
-                embed_packed(packed, n, len(cues), self.embedding, False, patches.reg_covar).T
-                for packed, n in local_gaussians(cues, mosaic.valid, patches, picks)
-            ]
+        zooms[zooms <= 0] = 1
+        # The coarsest octave that still has a pixel for each of the square's.
+        octaves = np.floor(np.log2(zooms)).clip(0, n_octaves - 1).astype(int)
+        angles = np.where(self.oriented & (degrees != _NO_ANGLE), np.radians(degrees), 0)
+        cos = zooms * np.cos(angles)
+        sin = zooms * np.sin(angles)
+        middle = (side - 1) / 2
+        warps = np.array(
+            [[cos, -sin, x - (cos - sin) * middle], [sin, cos, y - (sin + cos) * middle]]
         )
+        return octaves, np.ascontiguousarray((warps / 2**octaves).transpose(2, 0, 1))
+
+    def _stages(self, names: Sequence[str], margin: int) -> Chain:
+        """Return the stages from a mosaic to one descriptor for each square."""
+        size = int(self.patch_size)
+        measured = tuple(name for name in names if name != "location")
+        branches: list[Chain] = [(Cues(measured),)] if measured else []
+        if "location" in names:
+            branches.append((_PatchLocation(margin, size),))
+        patches = Patches(size, size + 2 * margin, False, float(self.reg_covar))
+        embedded = EmbeddedGaussians(patches, self.embedding, bool(self.normalize))
+        return (Join(tuple(branches)), _Trim(margin), embedded)

@@ -1,15 +1,53 @@
 """Principal components of feature maps and of descriptors."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._engine import ItemList, ListStep, Recipe, as_items, draw_seed, sample_axes
-from skl2emg._features._readers import ProjectionReader
+from skl2emg._compute import Array, FloatArray, device_of
+from skl2emg._engine import (
+    FLAG,
+    RUN_RULES,
+    SEED,
+    CellStage,
+    Description,
+    DescriptorLearner,
+    Item,
+    ItemList,
+    Plan,
+    as_items,
+    check_width,
+    draw_seed,
+    extend,
+    integer,
+    plan_axes,
+)
+from skl2emg._numerics import Projection
 
 
-class DescriptorPCA(ListStep):
+@dataclass(frozen=True)
+class Project(CellStage):
+    """Each cell, centred and projected on some axes."""
+
+    projection: Projection
+
+    def describe(self, source: Description) -> Description:
+        check_width(source, self.projection.n_inputs)
+        return source.with_features(self.projection.n_outputs)
+
+    def apply(self, batch: Array) -> FloatArray:
+        points = batch.transpose(1, 2, 0)
+        out = None
+        # Keep the batch's layout in memory, because transposing costs as much as projecting.
+        if batch.strides[0] > batch.strides[2]:
+            shape = (self.projection.n_outputs, *batch.shape[1:])
+            out = device_of(batch).xp.empty(shape, np.float32).transpose(1, 2, 0)
+        return self.projection(points, out).transpose(2, 0, 1)
+
+
+class DescriptorPCA(DescriptorLearner):
     """Project every cell of a `FeatureMap`, or every descriptor, on its principal components.
 
     Parameters
@@ -34,6 +72,10 @@ class DescriptorPCA(ListStep):
     explained_variance_ : array of shape (n_components,)
         The variance along each.
 
+    See Also
+    --------
+    FisherVectorEncoder, MixtureExtractor : These have a PCA of their own.
+
     Examples
     --------
     >>> import numpy as np
@@ -42,6 +84,17 @@ class DescriptorPCA(ListStep):
     >>> np.asarray(DescriptorPCA(8).fit_transform([bands])[0]).shape
     (20, 30, 8)
     """
+
+    mean_: FloatArray
+    components_: FloatArray
+    explained_variance_: FloatArray
+    _rules: ClassVar = {
+        "n_components": integer(1),
+        "whiten": FLAG,
+        "max_descriptors": integer(1),
+        "random_state": SEED,
+        **RUN_RULES,
+    }
 
     def __init__(
         self,
@@ -64,20 +117,27 @@ class DescriptorPCA(ListStep):
         self.verbose = verbose
         self.device = device
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the axes from a list of feature maps, descriptors, or arrays of either."""
-        self._validate()
-        executor, seed = self._executor(), draw_seed(self.random_state)
-        items = as_items(X, self, executor, descriptors=True)
-        self.mean_, self.components_, self.explained_variance_ = sample_axes(
-            items, self.n_components, self.max_descriptors, seed, executor
-        )
-        return self
+    def _plan_fit(self, items: list[Item]) -> Plan:
+        seed = draw_seed(self.random_state)
+        plan = plan_axes(items, self.n_components, self.max_descriptors, seed, self._executor())
+        names = ("mean_", "components_", "explained_variance_")
+        return plan.then(lambda found: dict(zip(names, found)))
 
     def transform(self, X: Any) -> ItemList:
-        """Return lazy items of the same kind as the input's."""
+        """Return lazy projections.
+
+        Parameters
+        ----------
+        X : list
+            As in `fit`.
+
+        Returns
+        -------
+        list of FeatureMap or of Descriptors
+            Items of the same kind as the input's.
+        """
         check_is_fitted(self)
-        axes = self.components_ / (np.sqrt(self.explained_variance_)[:, None] if self.whiten else 1)
-        recipe = Recipe(ProjectionReader, self._executor(), mean=self.mean_.copy(), axes=axes)
-        items = as_items(X, self, recipe.runner, descriptors=True)
-        return ItemList(type(item)(item, recipe).checked() for item in items)
+        axes = self.components_
+        if self.whiten:
+            axes = axes / np.sqrt(self.explained_variance_)[:, None]
+        return extend(as_items(X, self), (Project(Projection(self.mean_, axes)),))

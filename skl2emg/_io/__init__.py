@@ -10,7 +10,17 @@ from skl2emg._io._inputs import (
     read_label_map,
     read_mask,
 )
-from skl2emg._io._pixels import Header, Pixels, Region, as_pixels, strips
+from skl2emg._io._pixels import (
+    Header,
+    Pixels,
+    Region,
+    as_pixels,
+    blocks,
+    bounded,
+    strips,
+    whole,
+    widened,
+)
 from skl2emg._io._samples import full_scale
 from skl2emg._io._sources import Source
 from skl2emg._io._units import Units
@@ -25,6 +35,8 @@ __all__ = [
     "array_source",
     "as_pixels",
     "as_sources",
+    "blocks",
+    "bounded",
     "check_no_masks",
     "check_not_split",
     "find_images",
@@ -35,4 +47,6 @@ __all__ = [
     "read_mask",
     "strips",
     "visible_entries",
+    "whole",
+    "widened",
 ]

@@ -1,63 +1,104 @@
-"""One Gaussian mixture for each image."""
+"""The step that gives each image a Gaussian mixture."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._compute import Array
+from skl2emg._compute import Array, FloatArray, IntArray, device_of
 from skl2emg._engine import (
     NONE,
     POSITIVE,
+    RUN_RULES,
+    SEED,
+    CellStage,
+    Description,
+    DescriptorLearner,
     Item,
     ItemList,
-    ListStep,
-    Reader,
+    OpenItem,
+    Plan,
+    ReducingStep,
     Sample,
+    UnsuitableError,
     as_items,
+    between,
     draw_seed,
+    extend,
     integer,
-    labelled,
     one_of,
-    sample_axes,
-    single_threaded,
+    plan_axes,
+    plan_reduction,
 )
 from skl2emg._mixtures._fitting import EMSettings, count_parameters, fit_mixture, log_densities
 from skl2emg._mixtures._mixture import Mixture
-from skl2emg._numerics import centred
+from skl2emg._numerics import Projection
 
 # Full covariances of more dimensions than this need more descriptors than an image has.
-_WIDE, _REDUCED = 40, 20
+_MAX_UNREDUCED = 40
+_REDUCED = 20
 _PCA_SAMPLE = 20_000
 # The default sample has this many descriptors for each parameter of the mixture.
-_SAMPLE_PER_PARAMETER, _MDL_SAMPLE_PER_PARAMETER, _MIN_SAMPLE = 24, 6, 1000
-_REG_SHARE, _REG_WITHOUT_PCA = 0.05, 1e-6
-_MAX_UNPROJECTED, _UNPROJECTED_AT_ONCE = 256, 512
+_SAMPLE_PER_PARAMETER = 24
+# For MDL it has this many for each parameter of one component.
+_MDL_SAMPLE_PER_PARAMETER = 6
+_MIN_SAMPLE = 1000
+# The default reg_covar, as a share of the whitened variance, and where there is no PCA.
+_REG_SHARE = 0.05
+_REG_WITHOUT_PCA = 1e-6
+# Up to this length, one Gaussian of the whole descriptor costs about as much as projecting it.
+_MAX_UNPROJECTED = 256
 
 
 @dataclass(frozen=True)
-class _Summarise(Sample):
+class _FitMixture(Sample):
     """Sample an image's descriptors, project them, and fit their mixture."""
 
-    mean: Array | None
-    axes: Array | None
+    projection: Projection | None
     settings: EMSettings
 
-    def project(self, points: Array) -> Array:
-        return points if self.axes is None else centred(points, self.mean) @ self.axes
+    def visit(self, item: OpenItem, index: int) -> Iterator[Array]:
+        points = super().visit(item, index)
+        return points if self.projection is None else map(self.projection, points)
 
-    def visit(self, reader: Reader, index: int) -> Iterator[Array]:
-        return map(self.project, super().visit(reader, index))
+    def finish(self, item: OpenItem, values: Iterator[Array]) -> list[Mixture]:
+        # Every image starts from the same seed, so none depends on the others.
+        return [
+            fit_mixture(points, self.settings, np.random.default_rng(self.seed))
+            for points in super().finish(item, values)
+        ]
 
-    def finish(self, reader: Reader, values: Iterator[Array]) -> Mixture:
-        rng = np.random.default_rng(self.seed)
-        return fit_mixture(super().finish(reader, values), self.settings, rng)
+
+def _project_gaussian(projection: Projection, reg_covar: float, mixture: Mixture) -> Mixture:
+    means, covariances = projection.of_gaussians(mixture.means, mixture.covariances)
+    return Mixture(mixture.weights, means, covariances + reg_covar * np.eye(means.shape[1]))
 
 
-class MixtureExtractor(ListStep):
+@dataclass(frozen=True, eq=False)
+class _LikeliestComponent(CellStage):
+    """The component of a mixture that each descriptor most likely came from."""
+
+    projection: Projection | None
+    mixture: Mixture
+
+    def describe(self, source: Description) -> Description:
+        if source.image_shape is None:
+            raise UnsuitableError("is a plain array of descriptors, without positions.")
+        return source.with_features(1)
+
+    def apply(self, batch: Array) -> IntArray:
+        device = device_of(batch)
+        images = batch.transpose(1, 2, 0)
+        images = device.download(images if self.projection is None else self.projection(images))
+        labels = [log_densities(self.mixture, points).argmax(axis=0) for points in images]
+        return device.xp.asarray(np.array([labels]))
+
+
+class MixtureExtractor(DescriptorLearner, ReducingStep):
     """Fit a Gaussian mixture to each image's descriptors: from `Descriptors` to `Mixture` objects.
 
     This is the step that does the work of all those before it.
@@ -100,6 +141,15 @@ class MixtureExtractor(ListStep):
     pca_axes_ : array of shape (n, D) or None
         Orthogonal axes, scaled to whiten.
 
+    See Also
+    --------
+    SREMDKernel, MixtureDistance : The steps after.
+
+    References
+    ----------
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013.
+
     Examples
     --------
     >>> import numpy as np
@@ -109,15 +159,22 @@ class MixtureExtractor(ListStep):
     [Mixture(2 components, 2 features)]
     """
 
-    pca_mean_: Array
-    pca_axes_: Array
+    pca_mean_: FloatArray | None
+    pca_axes_: FloatArray | None
+    n_descriptor_features_: int
+    seed_: int
     _rules: ClassVar = {
         "n_components": integer(1) | one_of("mdl"),
+        "covariance_type": one_of("full", "diag"),
         "pca_components": integer(1) | one_of("auto", None),
-        "max_components": integer(1),
-        "max_descriptors": integer(1) | one_of("auto", None),
         "pca_scale": POSITIVE,
         "reg_covar": POSITIVE | NONE,
+        "max_components": integer(1),
+        "max_descriptors": integer(1) | one_of("auto", None),
+        "max_iter": integer(1),
+        "tol": between(0, np.inf),
+        "random_state": SEED,
+        **RUN_RULES,
     }
 
     def __init__(
@@ -153,87 +210,86 @@ class MixtureExtractor(ListStep):
         self.verbose = verbose
         self.device = device
 
-    def _items(self, X: Any) -> list[Item]:
-        self._validate()
-        return as_items(X, self, self._executor(), descriptors=True)
+    def _plan_fit(self, items: list[Item]) -> Plan:
+        n_features = items[0].count_features()
+        seed = draw_seed(self.random_state)
+        attributes: dict[str, Any] = {
+            "n_descriptor_features_": n_features,
+            "seed_": seed,
+            "pca_mean_": None,
+            "pca_axes_": None,
+        }
+        n_kept = self.pca_components
+        if isinstance(n_kept, str):
+            n_kept = _REDUCED if n_features > _MAX_UNREDUCED else None
+        if n_kept is None:
+            return Plan([], lambda: attributes)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the PCA, if there is one.
+        def whiten(found: tuple[FloatArray, FloatArray, FloatArray]) -> dict[str, Any]:
+            mean, axes, variances = found
+            whitening = axes * self.pca_scale / np.sqrt(variances)[:, None]
+            return attributes | {"pca_mean_": mean, "pca_axes_": whitening}
+
+        return plan_axes(items, n_kept, _PCA_SAMPLE, seed, self._executor()).then(whiten)
+
+    def _projection(self) -> Projection | None:
+        return None if self.pca_mean_ is None else Projection(self.pca_mean_, self.pca_axes_)
+
+    def _em_settings(self) -> EMSettings:
+        default_reg = _REG_WITHOUT_PCA if self.pca_axes_ is None else _REG_SHARE * self.pca_scale**2
+        return EMSettings(
+            n_components=self.max_components
+            if isinstance(self.n_components, str)
+            else self.n_components,
+            mdl=self.n_components == "mdl",
+            diagonal=self.covariance_type == "diag",
+            reg_covar=self.reg_covar or default_reg,
+            max_iter=self.max_iter,
+            tol=self.tol,
+        )
+
+    def _sample_size(self, settings: EMSettings) -> int | None:
+        if not isinstance(self.max_descriptors, str):
+            return self.max_descriptors
+        n_features = self.n_descriptor_features_ if self.pca_axes_ is None else len(self.pca_axes_)
+        per_component = count_parameters(n_features, settings.diagonal)
+        if settings.mdl:
+            return max(_MDL_SAMPLE_PER_PARAMETER * per_component, _MIN_SAMPLE)
+        return max(_SAMPLE_PER_PARAMETER * settings.n_components * per_component, _MIN_SAMPLE)
+
+    def _plan_transform(self, X: Any) -> Plan:
+        check_is_fitted(self)
+        self._validate()
+        settings = self._em_settings()
+        projection = self._projection()
+        n_features = self.n_descriptor_features_
+        convert = None
+        is_one_gaussian = settings.n_components == 1 and not settings.diagonal
+        if projection is not None and is_one_gaussian and n_features <= _MAX_UNPROJECTED:
+            # One Gaussian can be projected afterwards, and then every fold shares it in the cache.
+            convert = partial(_project_gaussian, projection, settings.reg_covar)
+            projection = None
+            settings = settings._replace(reg_covar=0.0)
+        size = self._sample_size(settings)
+        reduction = _FitMixture(size, self.seed_, n_features, projection, settings)
+        return plan_reduction(as_items(X, self), reduction, convert).then(ItemList)
+
+    def transform(self, X: Any) -> ItemList:
+        """Evaluate each image's descriptors, and fit their mixture.
 
         Parameters
         ----------
         X : list
-            For each image, `Descriptors`, a `FeatureMap`, or an (N, D) or (height, width, D) array.
-        y : None
-            Ignored.
+            As in `fit`.
 
         Returns
         -------
-        self
-            The fitted step.
+        list of Mixture
+            One for each image.
         """
-        items = self._items(X)
-        self.n_descriptor_features_ = items[0].open().n_features
-        self.seed_ = draw_seed(self.random_state)
-        n_kept: Any = self.pca_components
-        if n_kept == "auto":
-            n_kept = _REDUCED if self.n_descriptor_features_ > _WIDE else None
-        self.pca_mean_ = self.pca_axes_ = None
-        if n_kept is not None:
-            self.pca_mean_, axes, variances = sample_axes(
-                items, n_kept, _PCA_SAMPLE, self.seed_, self._executor()
-            )
-            self.pca_axes_ = axes * self.pca_scale / np.sqrt(variances)[:, None]
-        return self
+        return self._reduce(X)
 
-    def _reduction(self) -> _Summarise:
-        check_is_fitted(self)
-        mdl, diagonal = self.n_components == "mdl", self.covariance_type == "diag"
-        n_components: Any = self.max_components if mdl else self.n_components
-        axes = None if self.pca_axes_ is None else self.pca_axes_.T.astype(np.float32)
-        size: Any = self.max_descriptors
-        if size == "auto":
-            each = count_parameters(
-                self.n_descriptor_features_ if axes is None else axes.shape[1], diagonal
-            )
-            per_parameter = (
-                _MDL_SAMPLE_PER_PARAMETER if mdl else _SAMPLE_PER_PARAMETER * n_components
-            )
-            size = max(_MIN_SAMPLE, per_parameter * each)
-        default_reg = _REG_WITHOUT_PCA if axes is None else _REG_SHARE * self.pca_scale**2
-        settings = EMSettings(
-            n_components, mdl, diagonal, self.reg_covar or default_reg, self.max_iter, self.tol
-        )
-        return _Summarise(
-            size, self.seed_, self.n_descriptor_features_, self.pca_mean_, axes, settings
-        )
-
-    def transform(self, X: Any) -> ItemList:
-        """Return one `Mixture` for each entry of a list like `fit`'s."""
-        job, items, executor = self._reduction(), self._items(X), self._executor()
-        one_full = job.settings.n_components == 1 and not job.settings.diagonal
-        if job.axes is None or not one_full or job.n_features > _MAX_UNPROJECTED:
-            return ItemList(executor.reduce(items, job))
-        # One Gaussian can be projected afterwards, and then every fold shares it through memory.
-        unprojected = replace(
-            job, mean=None, axes=None, settings=job.settings._replace(reg_covar=0.0)
-        )
-        axes, ridge = self.pca_axes_, job.settings.reg_covar * np.eye(len(self.pca_axes_))
-
-        def project(raw: Mixture) -> Mixture:
-            return Mixture(
-                [1], (raw.means - self.pca_mean_) @ axes.T, axes @ raw.covariances @ axes.T + ridge
-            )
-
-        parts = [
-            items[k : k + _UNPROJECTED_AT_ONCE] for k in range(0, len(items), _UNPROJECTED_AT_ONCE)
-        ]
-        with single_threaded:
-            return ItemList(
-                project(raw) for part in parts for raw in executor.reduce(part, unprojected)
-            )
-
-    def segment(self, descriptors: Item, mixture: Mixture | None = None) -> Array:
+    def segment(self, descriptors: Item, mixture: Mixture | None = None) -> IntArray:
         """Say which component of an image's mixture covers each pixel.
 
         Parameters
@@ -248,15 +304,15 @@ class MixtureExtractor(ListStep):
         array of int, of the image's (height, width)
             The likeliest component of the descriptor nearest to each pixel.
         """
-        [item], project = self._items([descriptors]), self._reduction().project
-        mixture, reader = mixture or self.transform([item])[0], item.open()
-        rows, columns = np.rint(reader.places()[:, :2]).astype(int).T
-        labels = np.empty(reader.starts()[-1], int)
-        for window in map(reader.restrict, reader.windows()):
-            for batch, numbers in labelled(reader, window, reader.numbers(window)):
-                labels[numbers] = log_densities(mixture, project(batch)).argmax(axis=0)
-        image = np.full(reader.image_shape or (), -1)
-        image[rows[::-1], columns[::-1]] = labels[reader.listed()][::-1]
-        return image[
-            tuple(distance_transform_edt(image < 0, return_distances=False, return_indices=True))
-        ]
+        check_is_fitted(self)
+        items = as_items([descriptors], self)
+        stage = _LikeliestComponent(self._projection(), mixture or self.transform(items)[0])
+        [cells] = self._executor().map(extend(items, (stage,)), np.int64, fill=-1)
+        image_shape = items[0].source.header.shape
+        labels = np.full(image_shape, -1)
+        # Where cells of several levels lie on one pixel, the first level is written last.
+        for grid, level in zip(cells.grids[::-1], cells.levels()[::-1]):
+            pixels = np.ix_(*grid.nearest_pixels(image_shape))
+            labels[pixels] = np.where(level[..., 0] < 0, labels[pixels], level[..., 0])
+        nearest = distance_transform_edt(labels < 0, return_distances=False, return_indices=True)
+        return labels[tuple(nearest)]

@@ -132,7 +132,11 @@ class L2EMGClassifier(Preset):
             pooler = SpatialPyramidPooler(levels)
             pipelines[name] = recipes.pipeline(*steps, encoder, pooler)
             items = pipelines[name][:-2].fit_transform(images)
-            count = sum(item.open().starts()[-1] for item in items[:_IMAGES_AT_ONCE])
+            count = sum(
+                level.description.grid.size
+                for item in items[:_IMAGES_AT_ONCE]
+                for level in item.describe()
+            )
             encoder.n_components = int(
                 np.clip(count // _DESCRIPTORS_PER_COMPONENT, 1, _N_COMPONENTS)
             )

@@ -23,16 +23,17 @@ from skl2emg._numerics._matrices import (
     vectorize,
 )
 from skl2emg._numerics._merging import merge_closest
-from skl2emg._numerics._moments import Patches, local_gaussians
+from skl2emg._numerics._moments import local_gaussians
 from skl2emg._numerics._nearest import Words, highest
 from skl2emg._numerics._one_gaussian import one_gaussian
 from skl2emg._numerics._packing import mean_start, pack, pack_matrices, packed_places, row, unpack
 from skl2emg._numerics._pairwise import Prepared, euclidean, pooled_mahalanobis
+from skl2emg._numerics._patch_sums import Patches
 from skl2emg._numerics._pca import principal_axes
 from skl2emg._numerics._rational import logarithm_rule, scratch_size
 from skl2emg._numerics._symmetric_log import symmetric_log
 from skl2emg._numerics._triangular_log import lower_triangular_log
-from skl2emg._numerics._vectors import centred, signed_root, unit_rows
+from skl2emg._numerics._vectors import Projection, signed_root, unit_rows
 
 __all__ = [
     "Gaussians",
@@ -40,9 +41,9 @@ __all__ = [
     "Parameters",
     "Patches",
     "Prepared",
+    "Projection",
     "Words",
     "Workspace",
-    "centred",
     "check_gaussians",
     "cholesky",
     "converge",

@@ -3,15 +3,8 @@
 This needs Matplotlib, which the ``plot`` extra installs.
 """
 
-from skl2emg.plotting._steps import (
-    plot_components,
-    plot_cues,
-    plot_descriptors,
-    plot_evidence,
-    plot_flow,
-    plot_map,
-    plot_neighbors,
-)
+from skl2emg.plotting._results import plot_evidence, plot_map, plot_neighbors
+from skl2emg.plotting._steps import plot_components, plot_cues, plot_descriptors, plot_flow
 
 __all__ = [
     "plot_components",

@@ -6,9 +6,10 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from sklearn.pipeline import Pipeline
 
 from skl2emg._compute import Array, FloatArray
-from skl2emg._io import as_sources
+from skl2emg._io import Source, as_sources
 
 _INCHES_PER_PANEL = 2.2
 # A few extreme pixels should not wash out the rest of a picture.
@@ -44,9 +45,22 @@ def stretched(values: Array, axis: int | None = None) -> FloatArray:
     return np.clip((values - low) / spread, 0, 1)
 
 
+def as_model_reads(model: Any, images: list[Any]) -> list[Source]:
+    """Return images with a model's, or its first step's, order of colours and axis of bands."""
+    while isinstance(model, Pipeline):
+        model = model[0]
+    order = getattr(model, "channel_order", "rgb")
+    return as_sources(images, order, getattr(model, "channel_axis", None))
+
+
 def show_image(ax: Axes, image: Any, colour: bool = False) -> None:
     """Draw an image. Under an overlay it should stay grey."""
-    pixels = as_sources([image])[0].read().values.astype(float)
+    show_pixels(ax, as_sources([image])[0].read().values, colour)
+
+
+def show_pixels(ax: Axes, values: Array, colour: bool = False) -> None:
+    """Draw (height, width, bands) values, as `show_image` does."""
+    pixels = values.astype(float)
     if colour and pixels.shape[2] in (3, 4):
         ax.imshow(stretched(pixels[..., :3]))
     else:

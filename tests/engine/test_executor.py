@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import skl2emg as s
 from skl2emg._engine import _executor
-from skl2emg._engine._executor import Executor
+from skl2emg._engine._workers import find_workers
 from skl2emg._matching import _index
 
 
@@ -81,12 +81,12 @@ def test_dask_gives_identical_results_even_if_a_worker_dies(mixed, tmp_path):
 
 def test_the_default_number_of_workers_follows_the_environment():
     with threadpool_limits(1):
-        assert Executor()._workers() == (1, True)
+        assert find_workers(None) == (1, True)
         with joblib.parallel_config(n_jobs=3):
-            assert Executor()._workers() == (3, True)
-        assert Executor(n_jobs=-1)._workers() == (joblib.cpu_count(), True)
+            assert find_workers(None) == (3, True)
+        assert find_workers(-1) == (joblib.cpu_count(), True)
     with threadpool_limits(2):
-        assert Executor()._workers() == (2, True)
+        assert find_workers(None) == (2, True)
 
 
 def test_overlapping_calls_restore_the_thread_settings(textures):
@@ -146,7 +146,12 @@ def test_a_result_that_cannot_fit_is_refused(textures):
 @pytest.fixture
 def work(monkeypatch):
     """Count the images that are reduced, and the blocks of distances that are solved."""
-    counts, finish, block = {"images": 0, "blocks": 0}, _executor._Job.finish, _index._block
+    counts = {"images": 0, "blocks": 0}
+    assign = _executor.assign
+
+    def counting_assign(jobs, *settings):
+        counts["images"] += len(jobs)
+        return assign(jobs, *settings)
 
     def counted(name, function):
         def call(*arguments):
@@ -155,8 +160,8 @@ def work(monkeypatch):
 
         return call
 
-    monkeypatch.setattr(_executor._Job, "finish", counted("images", finish))
-    monkeypatch.setattr(_index, "_block", counted("blocks", block))
+    monkeypatch.setattr(_executor, "assign", counting_assign)
+    monkeypatch.setattr(_index, "_block", counted("blocks", _index._block))
     return counts
 
 

@@ -12,8 +12,8 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
 import skl2emg as s
+from skl2emg._engine import OpenItem
 from skl2emg._engine._executor import Executor
-from skl2emg._engine._sampling import Sample
 from skl2emg.geometry import EMBEDDINGS, embed
 
 pytestmark = pytest.mark.filterwarnings("ignore:logm result may be inaccurate")
@@ -50,7 +50,7 @@ def test_moments_match_numpy(rng, size, step, covariance_type):
 def test_patches_are_listed_row_by_row_across_windows(rng):
     features = rng.random((400, 600, 1))
     item = s.LocalGaussianExtractor(4, 2).transform([features])[0]
-    assert len(item.open().windows()) > 3
+    assert len(OpenItem(item.describe()).regions) > 3
     windows = np.lib.stride_tricks.sliding_window_view(features[..., 0], (4, 4))[::2, ::2]
     assert_allclose(item.means.ravel(), windows.mean(axis=(2, 3)).ravel())
 
@@ -155,7 +155,7 @@ def test_pca_matches_scikit_learn(rng, whiten):
 @pytest.mark.parametrize("size", [5, 600, None])
 def test_a_sample_holds_distinct_descriptors_of_the_image(photograph, size):
     item = make_pipeline(*pipelines.descriptor_steps(step=2)).fit_transform([photograph])[0]
-    everything, sample = np.asarray(item), Executor().reduce([item], Sample(size, 0, 171))[0]
+    everything, sample = np.asarray(item), Executor().sample([item], size, 0)[0]
     gaps = np.abs(sample[:, None, :24] - everything[:, :24]).max(axis=2)
     assert gaps.min(axis=1).max() < 1e-4
     assert len(set(gaps.argmin(axis=1))) == (size or len(item))

@@ -7,15 +7,12 @@ from sklearn.pipeline import make_pipeline
 
 import skl2emg as s
 from skl2emg._engine._executor import Executor
-from skl2emg._engine._reductions import Collect
 from skl2emg._features._cues import CUES
 
 
 def same_values(steps, image, atol):
     items = make_pipeline(*steps).fit_transform([image])
-    found, expected = (
-        Executor(1, device=name).reduce(items, Collect(np.float32))[0] for name in ("cuda", "cpu")
-    )
+    found, expected = (Executor(1, device=name).map(items)[0].values for name in ("cuda", "cpu"))
     assert_allclose(found, expected, atol=atol, rtol=1e-5)
 
 

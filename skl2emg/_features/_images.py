@@ -1,0 +1,296 @@
+"""What happens to an image before any feature is measured: its units, its bands and its scales."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import cv2
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from skl2emg._compute import Array, BoolArray, FloatArray
+from skl2emg._engine import (
+    FLAG,
+    IMAGE_RULES,
+    NONE,
+    POSITIVE,
+    Block,
+    Chain,
+    Description,
+    Grid,
+    Item,
+    ItemList,
+    Levels,
+    ListStep,
+    Stage,
+    as_tuple,
+    check_now,
+    integer,
+    several,
+)
+from skl2emg._io import Header, Pixels, Region, Source, Units, as_sources, learn_units, strips
+
+# The weights of red, green and blue in the grey level, from ITU-R BT.601.
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def to_grey(bands: FloatArray) -> FloatArray:
+    """Return the luma of three bands, or the mean of any other number. Bands are the first axis."""
+    if len(bands) == 3:
+        return _LUMA[0] * bands[0] + _LUMA[1] * bands[1] + _LUMA[2] * bands[2]
+    return bands[0] if len(bands) == 1 else bands.mean(axis=0)
+
+
+class CheckedSource:
+    """An image whose pixels are checked against the training images' units as they are read."""
+
+    def __init__(self, source: Source, units: Units) -> None:
+        self._source = source
+        self._units = units
+        self.name = source.name
+        self.header = source.header
+        self.identity = (source.identity, units)
+        self.reads_regions = source.reads_regions
+
+    def read(self, region: Region | None = None) -> Pixels:
+        return self._units.read(self._source, region)
+
+    def key(self) -> str:
+        # The units are a field of the first stage, which is in every key too.
+        return self._source.key()
+
+
+@dataclass(frozen=True)
+class Intensities(Stage):
+    """Stored values as float32 intensities, near 0 to 1."""
+
+    units: Units
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        return self.units.apply(source.device.xp.ascontiguousarray(source.values))
+
+
+@dataclass(frozen=True)
+class Grey(Stage):
+    """The grey level of several bands."""
+
+    def describe(self, source: Description) -> Description:
+        return source.on(source.grid, 1)
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        return to_grey(source.values)[None]
+
+
+@dataclass(frozen=True)
+class Colour(Stage):
+    """One band as three equal ones."""
+
+    def describe(self, source: Description) -> Description:
+        return source.on(source.grid, 3)
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        return source.values.repeat(3, axis=0)
+
+
+def _resize_plane(plane: Array, shape: tuple[int, ...]) -> Array:
+    # Averaging over areas keeps a shrunk image free of aliasing.
+    method = cv2.INTER_AREA if math.prod(shape) <= plane.size else cv2.INTER_CUBIC
+    return cv2.resize(plane, shape[::-1], interpolation=method)
+
+
+def resize_valid(valid: BoolArray | None, shape: tuple[int, ...]) -> BoolArray | None:
+    """Return which cells of another grid on the same image lie mostly on pixels with data."""
+    if valid is None or valid.shape == shape:
+        return valid
+    return _resize_plane(np.ascontiguousarray(valid) * np.uint8(255), shape) > 127
+
+
+@dataclass(frozen=True)
+class Resize(Stage):
+    """The whole image at another size."""
+
+    shape: tuple[int, ...]
+    held: ClassVar = True
+
+    def describe(self, source: Description) -> Description:
+        grid = Grid.covering(source.image_shape or source.grid.shape, self.shape)
+        return source.on(grid, source.n_features)
+
+    def needs(self, region: Region, source: Description) -> Region:
+        return source.grid.whole
+
+    def valid(self, source: Block, region: Region) -> BoolArray | None:
+        return resize_valid(source.valid, self.shape)
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        height, width = source.description.grid.shape
+        # Across first, a strip at a time, so that a large image never exists in float32.
+        narrow_strips = []
+        for rows in strips((height, width)):
+            strip = source.device.download(source.part((rows, slice(0, width))).values)
+            all_rows = strip.reshape(-1, width)
+            narrow = _resize_plane(all_rows, (len(all_rows), self.shape[1]))
+            narrow_strips.append(narrow.reshape(*strip.shape[:3], -1))
+        narrow = np.concatenate(narrow_strips, axis=2)
+        out = np.empty((*narrow.shape[:2], *self.shape), np.float32)
+        for plane in np.ndindex(out.shape[:2]):
+            out[plane] = _resize_plane(narrow[plane], self.shape)
+        return source.device.xp.asarray(out)
+
+
+@dataclass(frozen=True)
+class Mirror(Stage):
+    """The image flipped left to right."""
+
+    def describe(self, source: Description) -> Description:
+        return replace(source, grid=source.grid._replace(mirrored=not source.grid.mirrored))
+
+    def needs(self, region: Region, source: Description) -> Region:
+        width = source.grid.shape[-1]
+        return (*region[:-1], slice(width - region[-1].stop, width - region[-1].start))
+
+    def valid(self, source: Block, region: Region) -> BoolArray | None:
+        return None if source.valid is None else source.valid[..., ::-1]
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        return source.values[..., ::-1]
+
+
+def _band_stages(source: CheckedSource, wanted: int | None) -> Chain:
+    """Return the stages from an image's bands to the wanted ones."""
+    found = source.header.n_bands
+    if found == (wanted or 1):
+        return ()
+    if wanted is None or (found, wanted) == (3, 1):
+        return (Grey(),)
+    if (found, wanted) == (1, 3):
+        return (Colour(),)
+    raise ValueError(
+        f'{source.name} has {found} bands, but these features need {wanted}. features="bands" '
+        'takes any number, the same in every image, and features="l2emg" takes any mix.'
+    )
+
+
+class ImageStep(ListStep):
+    """A step that takes images. It learns their units, and wraps each one in an item.
+
+    A subclass says which bands it needs, and which stages follow.
+    """
+
+    channel_order: str
+    channel_axis: int | None
+    intensity_range: tuple[float, float] | None
+    _item_type: ClassVar[type[Item]]
+    _rules: ClassVar = {**IMAGE_RULES}
+    _defaults_of_older_releases: ClassVar = {"channel_axis": -1, "_units_seen": {}}
+
+    def _wanted_bands(self) -> int | None:
+        """Return the number of bands that the stages need, or None for any image's grey level."""
+        raise NotImplementedError
+
+    def _stages(self, image_shape: tuple[int, ...]) -> Chain:
+        """Return the stages from the intensities of an image of this shape to the item."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the units of intensity from a sample of the images.
+
+        Parameters
+        ----------
+        X : list of images
+            Arrays, paths, PIL images or `MaskedImage` objects, of any sizes.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted step.
+        """
+        self._validate()
+        sources = as_sources(X, self.channel_order, self.channel_axis)
+        units = learn_units(sources, self.intensity_range)
+        self.offset_ = units.offset
+        self.scale_ = units.scale
+        self.n_bands_ = max(source.header.n_bands for source in sources)
+        self._stated_range = units.stated
+        self._units_seen = units.seen()
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> ItemList:
+        """Fit, and return one lazy item for each image.
+
+        Parameters
+        ----------
+        X : list of images
+            As in `fit`.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        list
+            The items.
+        """
+        self._validate()
+        # A generator or an open file can be gone through only once.
+        sources = as_sources(X, self.channel_order, self.channel_axis)
+        return self.fit(sources).transform(sources)
+
+    def transform(self, X: Any) -> ItemList:
+        """Return one lazy item for each image. Only the files' headers are read now.
+
+        Parameters
+        ----------
+        X : list of images
+            As in `fit`.
+
+        Returns
+        -------
+        list
+            The items.
+        """
+        check_is_fitted(self)
+        self._validate()
+        units = Units(self.offset_, self.scale_, self._stated_range, **self._units_seen)
+        n_bands = self._wanted_bands()
+        # Images of one size share one tuple of stages, by which the executor stacks them.
+        chains: dict[Header, Chain] = {}
+        items = ItemList()
+        for image in as_sources(X, self.channel_order, self.channel_axis):
+            source = CheckedSource(image.for_bands(n_bands), units)
+            header = source.header
+            if header not in chains:
+                bands = _band_stages(source, n_bands)
+                chains[header] = (Intensities(units), *bands, *self._stages(header.shape))
+                check_now(Item(source, chains[header]))
+            items.append(self._item_type(source, chains[header]))
+        return items
+
+
+class ScaledImageStep(ImageStep):
+    """A step that measures each image at several sizes, and perhaps mirrored too."""
+
+    scales: float | Sequence[float]
+    max_side: int | None
+    min_side: int | None
+    mirror: bool
+    _rules: ClassVar = {
+        "scales": POSITIVE | several(POSITIVE),
+        "min_side": integer(1) | NONE,
+        "mirror": FLAG,
+    }
+
+    def _levels(self, image_shape: tuple[int, ...], measures: Sequence[Stage]) -> Levels:
+        """Return a level for each version of the image, and within that for each measure."""
+        shrink = min(1.0, (self.max_side or math.inf) / max(image_shape))
+        least = min(1.0, (self.min_side or 0) / min(image_shape))
+        versions: list[Chain] = []
+        for scale in as_tuple(self.scales):
+            factor = max(shrink * scale, least)
+            shape = tuple(max(round(side * factor), 1) for side in image_shape)
+            versions.append(() if shape == image_shape else (Resize(shape),))
+        if self.mirror:
+            versions += [(*version, Mirror()) for version in versions]
+        return Levels(tuple((*version, measure) for version in versions for measure in measures))
