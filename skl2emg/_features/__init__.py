@@ -9,16 +9,28 @@ from skl2emg._features._images import Grey, ImageStep, Mirror, Resize, ScaledIma
 from skl2emg._features._keypoints import KeypointDescriptorExtractor
 from skl2emg._features._networks import Network, load_network
 from skl2emg._features._pca import DescriptorPCA, Project
+from skl2emg._features._pyramid import Group, Pyramid, places_on
 from skl2emg._features._raw_features import RawFeatureBank
+from skl2emg._features._resampling import (
+    BlockAverage,
+    Interpolate,
+    block_average,
+    interpolate,
+    interpolate_at,
+    smooth,
+)
 
 __all__ = [
+    "BlockAverage",
     "Cues",
     "DenseDescriptorExtractor",
     "DescriptorPCA",
     "EmbeddedGaussians",
     "Grey",
+    "Group",
     "Histograms",
     "ImageStep",
+    "Interpolate",
     "KeypointDescriptorExtractor",
     "LocalGaussianExtractor",
     "LocalGaussians",
@@ -27,11 +39,17 @@ __all__ = [
     "Network",
     "PatchGaussians",
     "Project",
+    "Pyramid",
     "RawFeatureBank",
     "Resize",
     "ScaledImageStep",
+    "block_average",
     "channel_names",
     "cue_names",
+    "interpolate",
+    "interpolate_at",
     "load_network",
+    "places_on",
     "resize_valid",
+    "smooth",
 ]
