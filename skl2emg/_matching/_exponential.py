@@ -63,7 +63,7 @@ def choose_profile(gamma: float | str, y: Any) -> Profile:
     counts = np.unique(np.asarray(y), return_counts=True)[1]
     if len(counts) == 1:
         return _ONE_CLASS
-    if len(counts) > len(y) / 2:  # Mostly unique, so more likely whole numbers to regress on.
+    if len(counts) > counts.sum() / 2:  # Mostly unique: whole numbers to regress on.
         return _USUAL
     return _UNBALANCED if counts.max() > _MAX_BALANCED_RATIO * counts.min() else _USUAL
 

@@ -30,6 +30,8 @@ _MAX_GROWTH = 1.1
 _QUERIES_PER_TASK = 32
 # The costs to this many mixtures stay in the processor's cache.
 _MIXTURES_PER_SOLVE = 256
+# Whitening anew moves an image from itself by less than this. White mixtures are about 1 apart.
+_ROUNDING = 1e-9
 
 _Result = TypeVar("_Result")
 
@@ -206,7 +208,12 @@ class Queries:
         for weight, index, mixtures in zip(fused.weights, self.batch.indexes, self.mixtures):
             total += weight * index.distances(mixtures, self.executor)
         total /= np.sqrt(np.outer(self.isolation, fused.isolation))
-        return total
+        return self._without_rounding(total)
+
+    def _without_rounding(self, distances: FloatArray) -> FloatArray:
+        if any(self.batch.fused.whitenings):
+            distances[distances < _ROUNDING] = 0
+        return distances
 
     def nearest(self, count: int, candidates: IntArray) -> Neighbours:
         """Return each query's nearest few among some indexed images, as positions among those."""
@@ -229,4 +236,5 @@ class Queries:
         found = [one for run in self.batch.in_runs(search_run, self.executor) for one in run]
         # A query's own isolation changes no ranking, so it comes last.
         distances = np.array([one.distances for one in found]) / np.sqrt(self.isolation)[:, None]
-        return Neighbours(distances, np.array([one.indices for one in found]))
+        indices = np.array([one.indices for one in found])
+        return Neighbours(self._without_rounding(distances), indices)

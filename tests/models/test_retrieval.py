@@ -66,7 +66,7 @@ def test_added_files_are_found_by_name(texture_files):
     retriever.partial_fit(paths[1::2])
     distances, indices = retriever.kneighbors(paths, 2)
     assert [retriever.names_[k] for k in indices[:, 0]] == paths
-    assert distances[:, 0].max() < 1e-6
+    assert not distances[:, 0].any()
     assert_array_equal(np.r_[labels[::2], labels[1::2]][indices[:, 1]], labels)
     with pytest.raises(ValueError, match="from 1 to 23"):
         retriever.kneighbors(n_neighbors=24)
