@@ -5,7 +5,7 @@ from skl2emg._compute._arrays import Array, BoolArray, FloatArray, IntArray
 from skl2emg._compute._cpu import MAX_WHOLE_BATCH_NUMBERS, Device, Kernel
 from skl2emg._compute._devices import CPU, device_of, get_device
 from skl2emg._compute._filters import Filter
-from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, product, source_digest
+from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, product
 from skl2emg._compute._simd import (
     WIDTH,
     Column,
@@ -48,7 +48,6 @@ __all__ = [
     "padded",
     "product",
     "scratch",
-    "source_digest",
     "sqrt",
     "starting_at",
 ]

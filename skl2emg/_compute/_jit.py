@@ -36,13 +36,6 @@ _SIGNS_OF_COMPILED_CODE = re.compile(rb"@\w*(jit|helper)\b|\b(jit|helper)\(|\bnu
 
 
 @cache
-def source_digest() -> str:
-    """Digest all the package's source files."""
-    sources = [path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))]
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
-
-
-@cache
 def _compiled_code_digest() -> str:
     """Digest the source files that hold compiled code. Its constants must lie in such files too."""
     digest = hashlib.sha256()

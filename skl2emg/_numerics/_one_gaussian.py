@@ -1,4 +1,4 @@
-"""The mixture of one component, which needs no EM."""
+"""The mixture of one component, which needs no EM. Most of its time is one matrix product."""
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from skl2emg._numerics._em import Parameters, to_gaussian
 def one_gaussian(points: FloatArray, diagonal: bool, reg_covar: float) -> Parameters:
     """Return the maximum-likelihood Gaussian of (N, n) points, as a mixture."""
     count, n = points.shape
+    # Centre first: raw second moments cancel in float32. The sums correct the origin's rounding.
     origin = points.mean(axis=0)
-    bordered = np.ones((count, n + 1), np.float32)
+    bordered = np.ones((count, n + 1), np.float32)  # Rows of [x - origin, 1].
     bordered[:, :n] = points - origin
     sums = (bordered.T @ bordered).astype(float)
     mean = origin.astype(float)

@@ -252,7 +252,7 @@ def test_compiled_code_follows_edits_and_needs_no_writable_folder(tmp_path):
         Path(s.__file__).parent, tmp_path / "skl2emg", ignore=shutil.ignore_patterns("__pycache__")
     )
     script = "print(skl2emg._numerics.Words(np.eye(2)).nearest(np.array([[0, 1]])).item())"
-    script += ";from skl2emg._numerics._kmeans import _search as k; print(len(k.stats.cache_hits))"
+    script += ";from skl2emg._numerics._nearest import _search as k; print(len(k.stats.cache_hits))"
     assert [run_copy(tmp_path, script).split() for _ in range(2)] == [["1", "0"], ["1", "1"]]
     for name in ("_compute/_simd.py", "_transport/_forest.py"):
         with (package / name).open("a") as file:
