@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skl2emg._compute._arrays import Array, FloatArray
-from skl2emg._compute._filters import Filter, correlate
+from skl2emg._compute._filters import Filter, FilterBank, correlate, write_responses
 from skl2emg._compute._jit import jit
 from skl2emg._compute._simd import WIDTH, aligned, lanes_from, scratch
 
@@ -44,6 +44,12 @@ class Device:
     def correlate(self, planes: FloatArray, filter_: Filter) -> FloatArray:
         """Filter float32 planes of shape (n_planes, height, width), repeating their borders."""
         return correlate(planes, filter_)
+
+    def write_responses(
+        self, planes: FloatArray, bank: FilterBank, corner: tuple[int, int], out: FloatArray
+    ) -> None:
+        """Fill a bank's channels of ``out``, for the part of the planes that starts at a corner."""
+        write_responses(planes, bank, corner, out)
 
     def launch(self, kernel: Kernel, n_problems: int, sizes: tuple[int, int], *args: Any) -> None:
         """Run a lane kernel on every problem, with scratch of the given float64, float32 sizes."""

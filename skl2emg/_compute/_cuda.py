@@ -9,7 +9,7 @@ from numba import cuda
 
 from skl2emg._compute._arrays import Array, FloatArray
 from skl2emg._compute._cpu import Device, Kernel
-from skl2emg._compute._filters import Filter
+from skl2emg._compute._filters import Filter, FilterBank
 
 # Each thread has its own scratch, so this limits the threads of one launch.
 _MAX_SCRATCH_BYTES = 2**28
@@ -40,6 +40,18 @@ class CudaDevice(Device):
         for mask in filter_.masks:
             planes = self._ndimage.correlate(planes, self.xp.asarray(mask[None]), mode="nearest")
         return planes
+
+    def write_responses(
+        self, planes: FloatArray, bank: FilterBank, corner: tuple[int, int], out: FloatArray
+    ) -> None:
+        top, left = corner
+        inner = np.s_[:, top : top + out.shape[2], left : left + out.shape[3]]
+        for filter_, channels in zip(bank.filters, bank.channels):
+            response = planes
+            for channel in channels[: np.flatnonzero(channels >= 0)[-1] + 1].tolist():
+                response = self.correlate(response, filter_)
+                if channel >= 0:
+                    self.xp.abs(response[inner], out=out[channel])
 
     def launch(self, kernel: Kernel, n_problems: int, sizes: tuple[int, int], *args: Any) -> None:
         # One spare row keeps the scratch of a kernel that needs none from being empty.

@@ -46,21 +46,25 @@ def _normalise(vectors: FloatArray) -> None:
 
     All regions that are not empty get the same length.
     """
-    for regions in vectors:
+    n_images, n_regions, _ = vectors.shape
+    for image in range(n_images):
         n_filled = 0
-        for vector in regions:
+        for region in range(n_regions):
+            vector = vectors[image, region]
             for k in range(len(vector)):
                 if vector[k] != 0:
                     n_filled += 1
                     break
-        for vector in regions:
+        for region in range(n_regions):
+            vector = vectors[image, region]
             # The squared length of the roots is the sum of the absolute values.
             total = 0.0
             for k in range(len(vector)):
                 total += abs(vector[k])
             scale = np.float32(1 / math.sqrt(total * n_filled) if total else 0)
             for k in range(len(vector)):
-                vector[k] = math.copysign(np.sqrt(abs(vector[k])), vector[k]) * scale
+                root = np.sqrt(abs(vector[k]))
+                vector[k] = root * (scale if vector[k] >= 0 else -scale)
 
 
 class FisherCoder(Coder):

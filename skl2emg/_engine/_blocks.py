@@ -69,7 +69,7 @@ class Block:
     @property
     def valid(self) -> BoolArray | None:
         """Which cells hold data, as a NumPy array of the region's shape; or None if all do."""
-        if not self._valid_is_known:
+        if self.node.may_lack_data and not self._valid_is_known:
             valid = self.node.valid(self.region)
             self._valid = None if valid is None or valid.all() else valid
             self._valid_is_known = True
@@ -94,6 +94,7 @@ class Node:
     root: "Root"
     description: Description
     chain: Chain
+    may_lack_data: bool
 
     def __init__(self) -> None:
         self.n_readers = 0
@@ -151,6 +152,7 @@ class _StageNode(Node):
         if stage.opaque and self.root.evaluating:
             self._kept = stage.compute(parent.whole(), ())
         self.description = stage.describe(parent.description)
+        self.may_lack_data = parent.may_lack_data or not self.description.finite
 
     def _source(self, region: Region) -> Block:
         return Block(self._parent, self._stage.needs(region, self._parent.description))
@@ -241,6 +243,7 @@ class Root(Node):
         self.evaluating = evaluating
         self._decoded = decoded
         self.chain = ()
+        self.may_lack_data = len(sources) == 1 and sources[0].header.may_lack_data
         shape = sources[0].header.shape
         n_bands = sources[0].header.n_bands
         self.description = Description(Grid.covering(shape, shape), n_bands, n_bands, shape)
@@ -263,11 +266,9 @@ class Root(Node):
     def values(self, region: Region) -> Array:
         images = [pixels.values for pixels in self._read(region)]
         stack = images[0][None] if len(images) == 1 else np.array(images)
-        return get_device(self.device).xp.asarray(np.moveaxis(stack, -1, 0))
+        return get_device(self.device).xp.asarray(stack.transpose(-1, *range(stack.ndim - 1)))
 
     def valid(self, region: Region) -> BoolArray | None:
-        if len(self.sources) > 1 or not self.sources[0].header.may_lack_data:
-            return None
         return self._read(region)[0].valid
 
     def open(self, stages: Chain) -> list[Node]:
@@ -283,6 +284,8 @@ class Root(Node):
 
 def _next_levels(nodes: list[Node], stage: Stage) -> list[Node]:
     """Take levels through a stage, and leave out those that are too small for it."""
+    if not isinstance(stage, Levels) and len(nodes) == 1:
+        return [nodes[0].through((stage,))]
     alternatives = stage if isinstance(stage, Levels) else Levels(((stage,),))
     levels: list[Node] = []
     all_errors: list[TooSmallError] = []

@@ -47,7 +47,9 @@ class Description:
 
     def with_features(self, n_features: int) -> "Description":
         """Return the description of other values in the same cells."""
-        return replace(self, n_features=n_features, finite=True)
+        return Description(
+            self.grid, n_features, self.footprint, self.image_shape, chunk_shape=self.chunk_shape
+        )
 
 
 class UnsuitableError(ValueError):
@@ -126,7 +128,10 @@ class Stage:
         return region
 
     def valid(self, source: "Block", region: Region) -> BoolArray | None:
-        """Return which of the region's cells hold data, or None if all do."""
+        """Return which of the region's cells hold data, or None if all do.
+
+        This is asked only if the input may lack data.
+        """
         return source.valid
 
     def compute(self, source: "Block", region: Region) -> Array:
@@ -214,6 +219,8 @@ class PatchStage(Stage):
         return within(self.covered(region), source.region)
 
     def needs(self, region: Region, source: Description) -> Region:
+        if not self.margin:
+            return self.covered(region)
         around, _ = widened(self.covered(region), self.margin, source.grid.shape)
         return around
 

@@ -4,6 +4,7 @@ All the jobs on one image are opened together, so that they share their common s
 work is cut, the chunks' values are combined one by one and in order, so it never shows in a result.
 """
 
+import math
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -25,6 +26,8 @@ from skl2emg._io import Pixels
 # and larger ones hold too many partial results.
 _MIN_TASK_COST = 2**20
 _MAX_TASK_COST = 2**25
+# Threads take longer to start than a lone image of this size takes.
+_MAX_UNSHARED_PIXELS = 2**14
 # With fewer, a worker idles for long while another finishes the last.
 _TASKS_PER_WORKER = 16
 # A stack's widest node holds at most this many numbers, to stay in cache.
@@ -222,6 +225,10 @@ def _group(jobs: Sequence[Job]) -> list[_Group]:
     return list(groups.values())
 
 
+def _is_small(source: Readable) -> bool:
+    return math.prod(source.header.shape) <= _MAX_UNSHARED_PIXELS
+
+
 def _task_cost(total_cost: int, workers: Workers) -> float:
     """Return the cost that one task should have."""
     share = total_cost / (_TASKS_PER_WORKER * workers.count)
@@ -248,6 +255,11 @@ def _count_parts(source: Readable, size: _Size, task_cost: float, workers: Worke
 
 def assign(jobs: Sequence[Job], workers: Workers, device: str) -> list[Assignment]:
     """Cut jobs into work that keeps the workers evenly busy, roughly in the order of the jobs."""
+    if len(jobs) == 1 and (workers.count == 1 or _is_small(jobs[0].item.source)):
+        # There is nothing to decide, and measuring would take as long as a small image does.
+        [(item, reduction)] = jobs
+        work = Work([item.source], [_Operation(item.stages, reduction)], device)
+        return [Assignment(work, [[0]], None)]
     groups = _group(jobs)
     total_cost = sum(group.cost * len(group.sources) for group in groups)
     task_cost = _task_cost(total_cost, workers)

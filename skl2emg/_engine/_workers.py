@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -26,6 +27,12 @@ class Workers(NamedTuple):
     """Whether they are this process's threads, which share its memory and its GPU."""
 
 
+@cache
+def _count_cpus() -> int:
+    # joblib reads the container's quota from files, which takes as long as a small image does.
+    return joblib.cpu_count()
+
+
 def find_workers(n_jobs: int | None) -> Workers:
     """Resolve ``n_jobs`` under the active ``joblib.parallel_config``."""
     backend, _ = get_active_backend(prefer="threads")
@@ -35,7 +42,11 @@ def find_workers(n_jobs: int | None) -> Workers:
         _, n_jobs = get_active_backend()
     if n_jobs is None:
         n_jobs = single_threaded.allowed() if are_threads else -1
-    return Workers(backend.effective_n_jobs(n_jobs), are_threads)
+    count = backend.effective_n_jobs(n_jobs)
+    # More threads than a container's share of the CPUs would only wait for each other.
+    if are_threads and count > 1:
+        count = min(count, _count_cpus())
+    return Workers(count, are_threads)
 
 
 def _run(task: Task) -> Any:

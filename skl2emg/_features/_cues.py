@@ -1,14 +1,15 @@
 """The named cues, the named sets of them, and the stage that measures them at every pixel."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import FloatArray
+from skl2emg._compute import Filter, FilterBank, FloatArray
 from skl2emg._engine import Block, Description, Item, PatchStage, Rule, several, shape_of
 from skl2emg._features._filter_masks import (
     GABOR_ANGLES,
@@ -29,20 +30,26 @@ _SRGB_TO_WHITE_XYZ = (
 )
 _N_ORIENTATIONS = 8
 _INVARIANT_SIGMAS = (0.7, 1.4, 2.8, 5.6)
-_ORDER_SUFFIXES = {1: "", 2: "-2", 3: "-3", 4: "-4"}
+_MAX_ORDER = 4
+# The absolute responses of each operator, applied once or more. Signed responses of so many small
+# masks would be linearly dependent.
+_OPERATOR_CUES = {
+    operator if order == 1 else f"{operator}-{order}": (operator, order)
+    for operator in OPERATORS
+    for order in range(1, _MAX_ORDER + 1)
+}
 
 
 class Cue(NamedTuple):
     """A few planes that are computed from the intensities."""
 
-    compute: Callable[[Planes], Iterable[FloatArray]]
+    compute: Callable[[Planes], Iterable[FloatArray]] | None
+    """None for an operator. All of those are computed together, by a `FilterBank`."""
     n_channels: int | None
     """None stands for one for each band of the image."""
     radius: int = 0
     """How far from a pixel its value reads."""
     needs_color: bool = False
-    absolute: bool = False
-    """Whether the planes lose their signs."""
 
 
 def _linear_light(values: FloatArray, planes: Planes) -> FloatArray:
@@ -75,7 +82,7 @@ def _location(planes: Planes) -> Iterator[FloatArray]:
 
 
 def _harris(planes: Planes) -> list[FloatArray]:
-    across, down = planes.responses("difference", 1)
+    across, down = (planes.device.correlate(planes.grey, one) for one in OPERATORS["difference"])
     return [across * across, down * down, across * down]
 
 
@@ -100,13 +107,6 @@ def _invariants(sigma: float, planes: Planes) -> list[FloatArray]:
     return [planes.xp.sqrt(down * down + across * across), middle + spread, middle - spread]
 
 
-def _operator_cue(operator: str, order: int) -> Cue:
-    responses = partial(Planes.responses, operator=operator, order=order)
-    radius = order * max(OPERATORS[operator][0].taps.before)
-    # Signed responses of so many small masks are linearly dependent.
-    return Cue(responses, 2, radius, absolute=True)
-
-
 CUES = {
     "intensity": Cue(lambda planes: [planes.grey], 1),
     "rgb": Cue(lambda planes: planes.bands, 3, needs_color=True),
@@ -123,9 +123,8 @@ CUES = {
         for sigma in _INVARIANT_SIGMAS
     },
     **{
-        operator + suffix: _operator_cue(operator, order)
-        for operator in OPERATORS
-        for order, suffix in _ORDER_SUFFIXES.items()
+        name: Cue(None, 2, radius=order * max(OPERATORS[operator][0].before))
+        for name, (operator, order) in _OPERATOR_CUES.items()
     },
 }
 
@@ -188,6 +187,32 @@ def bands_for(names: Sequence[str], n_bands: int) -> int | None:
     return n_bands if "bands" in names else None
 
 
+class _Layout(NamedTuple):
+    """Where some cues lie among the channels."""
+
+    channels: dict[str, range]
+    n_channels: int
+    bank: FilterBank | None
+    """For the operators among them."""
+
+
+@cache
+def _lay_out(names: tuple[str, ...], n_bands: int) -> _Layout:
+    channels = {}
+    n_channels = 0
+    # For each operator's two filters, the channel of each order.
+    by_filter: dict[Filter, list[int]] = defaultdict(lambda: [-1] * _MAX_ORDER)
+    for name in names:
+        channels[name] = range(n_channels, n_channels + (CUES[name].n_channels or n_bands))
+        n_channels = channels[name].stop
+        if name in _OPERATOR_CUES:
+            operator, order = _OPERATOR_CUES[name]
+            for filter_, channel in zip(OPERATORS[operator], channels[name]):
+                by_filter[filter_][order - 1] = channel
+    bank = FilterBank(list(by_filter), np.array(list(by_filter.values()))) if by_filter else None
+    return _Layout(channels, n_channels, bank)
+
+
 @dataclass(frozen=True)
 class Cues(PatchStage):
     """Named cues at every pixel."""
@@ -198,28 +223,25 @@ class Cues(PatchStage):
 
     @property
     def margin(self) -> int:
-        return max(CUES[name].radius for name in self.names)
-
-    def count_channels(self, n_bands: int) -> int:
-        """Return the number of channels for an image with this many bands."""
-        return sum(CUES[name].n_channels or n_bands for name in self.names)
+        return max([CUES[name].radius for name in self.names])
 
     def describe(self, source: Description) -> Description:
-        return source.on(source.grid, self.count_channels(source.n_features))
+        return source.on(source.grid, _lay_out(self.names, source.n_features).n_channels)
 
     def compute(self, source: Block, region: Region) -> FloatArray:
         planes = Planes(source)
-        inner = (..., *self.inner(source, region))
-        shape = (self.count_channels(len(planes.bands)), len(source.sources), *shape_of(region))
+        layout = _lay_out(self.names, len(planes.bands))
+        rows, columns = self.inner(source, region)
+        shape = (layout.n_channels, len(source.sources), *shape_of(region))
         out = planes.xp.empty(shape, np.float32)
-        channel = 0
-        for name in self.names:
-            for plane in CUES[name].compute(planes):
-                if CUES[name].absolute:
-                    planes.xp.abs(plane[inner], out=out[channel])
-                else:
-                    out[channel] = plane[inner]
-                channel += 1
+        if layout.bank is not None:
+            planes.device.write_responses(
+                planes.grey, layout.bank, (rows.start, columns.start), out
+            )
+        for name, channels in layout.channels.items():
+            compute = CUES[name].compute
+            for channel, plane in zip(channels, compute(planes) if compute else ()):
+                out[channel] = plane[..., rows, columns]
         return out
 
 
@@ -228,10 +250,10 @@ def channel_names(feature_map: Item) -> list[str]:
     level = feature_map.describe()[0]
     if not level.chain or not isinstance(level.chain[-1], Cues):
         return [f"feature {k}" for k in range(level.description.n_features)]
-    cues = level.chain[-1]
-    n_bands = level.description.n_features - cues.count_channels(0)
-    channels = []
-    for name in cues.names:
-        count = CUES[name].n_channels or n_bands
-        channels += [name] if count == 1 else [f"{name} {k}" for k in range(count)]
-    return channels
+    [before] = Item(feature_map.source, level.chain[:-1]).describe()
+    layout = _lay_out(level.chain[-1].names, before.description.n_features)
+    return [
+        name if len(channels) == 1 else f"{name} {k}"
+        for name, channels in layout.channels.items()
+        for k in range(len(channels))
+    ]

@@ -1,7 +1,7 @@
 """The third step of L2EMG: each Gaussian as a vector."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from skl2emg._compute import FloatArray, IntArray
@@ -34,7 +34,7 @@ class EmbeddedGaussians(PatchGaussians):
 
     def describe(self, source: Description) -> Description:
         length = descriptor_length(self.embedding, source.n_features, self.patches.diagonal)
-        return replace(super().describe(source), n_features=length)
+        return super().describe(source).with_features(length)
 
     def stream(self, source: Block, region: Region, picks: IntArray | None) -> Iterator[FloatArray]:
         n_features = source.description.n_features

@@ -4,7 +4,7 @@ import math
 
 from skl2emg._compute import FloatArray
 from skl2emg._engine import Block
-from skl2emg._features._filter_masks import CENTRAL_DIFFERENCES, OPERATORS, gaussian_filter
+from skl2emg._features._filter_masks import CENTRAL_DIFFERENCES, gaussian_filter
 from skl2emg._features._images import to_grey
 
 
@@ -17,16 +17,6 @@ class Planes:
         self.xp = self.device.xp
         self.bands = block.values
         self.grey = self.xp.ascontiguousarray(to_grey(self.bands))
-        self._responses: dict[tuple[str, int], list[FloatArray]] = {}
-
-    def responses(self, operator: str, order: int) -> list[FloatArray]:
-        """Return the grey level after each of an operator's filters is applied ``order`` times."""
-        if order == 0:
-            return [self.grey, self.grey]
-        if (operator, order) not in self._responses:
-            pairs = zip(self.responses(operator, order - 1), OPERATORS[operator])
-            self._responses[operator, order] = [self.device.correlate(*pair) for pair in pairs]
-        return self._responses[operator, order]
 
     def smooth(self, sigma: float, down: int = 0, across: int = 0) -> FloatArray:
         """Return a Gaussian derivative of the grey level, scaled by sigma to its order."""

@@ -83,7 +83,7 @@ def test_the_default_number_of_workers_follows_the_environment():
     with threadpool_limits(1):
         assert find_workers(None) == (1, True)
         with joblib.parallel_config(n_jobs=3):
-            assert find_workers(None) == (3, True)
+            assert find_workers(None) == (min(3, joblib.cpu_count()), True)
         assert find_workers(-1) == (joblib.cpu_count(), True)
     with threadpool_limits(2):
         assert find_workers(None) == (2, True)
