@@ -32,6 +32,10 @@ _RANGE_QUANTILES = (0.001, 0.999)
 _BULK_QUANTILES = (0.02, 0.98)
 _SPECK_DISTANCE = 1.5
 _N_BULK_VALUES = 2**12
+# A tail that falls tenfold from the 99th percentile to the 99.9th is followed for this many steps.
+_TAIL_STEPS = 6
+# How many times as bright as a customary white all images must be, for one that is not to be odd.
+_MIN_RATIOS = {255.0: 16, 1.0: 8}
 # Rounding and resampling leave intensities this far below zero.
 _NEARLY_ZERO = -0.05
 
@@ -120,6 +124,21 @@ def _specks_set_the_range(values: FloatArray, mended: FloatArray, white: float) 
     return bool(np.ptp(_bounds(values)) > HIGHEST * np.ptp(_bounds(mended)))
 
 
+def _outgrown(highs: Sequence[float]) -> float:
+    """Return the greatest customary white that these brightest values all far exceed, or 0."""
+    # Black frames say nothing of units, and any image from 0 to 1 is the one in doubt.
+    dimmest = min((high for high in highs if high > HIGHEST), default=0)
+    return max(
+        (white for white, ratio in _MIN_RATIOS.items() if dimmest >= ratio * white), default=0.0
+    )
+
+
+def _ceiling(intensities: FloatArray) -> float:
+    """Return an intensity that even a long tail, such as radar's speckle, does not reach."""
+    common, rare = np.quantile(intensities, [0.99, 0.999])
+    return max(HIGHEST, math.floor(2 * (rare + _TAIL_STEPS * (rare - common))) / 2)
+
+
 def learn_units(sources: Sequence[Source], intensity_range: Sequence[float] | None = None) -> Units:
     """Learn units from a sample of the images, unless a range is stated. No 8-bit image is read."""
     if intensity_range is not None:
@@ -167,6 +186,8 @@ def learn_units(sources: Sequence[Source], intensity_range: Sequence[float] | No
         pictures=pictures,
         takes_eight_bit=takes_eight_bit,
         peak=2.0 ** math.ceil(math.log2(max(1.0, brightest))),
+        outgrown=_outgrown([survey.high for survey in surveys]),
         signed=bool(darkest < _NEARLY_ZERO),
         textured=textured,
+        ceiling=_ceiling((values / white - offset) / scale),
     )

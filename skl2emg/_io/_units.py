@@ -26,9 +26,6 @@ _MAX_GAIN = 4
 _MAX_UNDERSHOOT = -0.25
 # Standardised pictures lie within this many deviations of zero.
 _MAX_DEVIATIONS = 4
-# Values from 0 to 1, or to 255, are taken for other units if the range is this many times wider.
-_MIN_RATIO_TO_ONE = 16
-_MIN_RATIO_TO_255 = 64
 # 16 bits that hold an 8-bit picture are multiples of this.
 _BYTE_TO_WORD = 257
 # Cameras and satellites put up to this many bits into a 16-bit type.
@@ -106,10 +103,14 @@ class Units:
     """Whether 8-bit images are display-ready pictures, whatever the offset and the scale."""
     peak: float = 1.0
     """A power of two that no training intensity exceeded."""
+    outgrown: float = 0.0
+    """The greater of the whites 1 and 255 that all training images far exceeded, or else 0."""
     signed: bool = False
     """Whether training intensities were negative."""
     textured: bool = False
     """Whether the training images were more than noise. If not, specks may be their subject."""
+    ceiling: float = HIGHEST
+    """The intensity above which a lone pixel is a hot one."""
 
     def seen(self) -> dict[str, Any]:
         """Return the fields after the first three, as plain state for a step to store."""
@@ -172,8 +173,8 @@ class Units:
             return pixels, -np.inf, np.inf
         pixels, low, high = without_fill(pixels, source)
         zero, span = self._line(source.header.dtype)
-        floor = zero + LOWEST * span
-        ceiling = zero + HIGHEST * span
+        floor = zero + (1 - self.ceiling) * span
+        ceiling = zero + self.ceiling * span
         if self.textured and (low < floor or high > ceiling):
             pixels = without_specks(pixels, floor, ceiling, jump=span)
         return pixels, (low - zero) / span, (high - zero) / span
@@ -219,7 +220,7 @@ class Units:
         if not self.pictures and self._is_no_measurement(values, dtype):
             return True
         # What remains is a much smaller unit, which only a dark frame of noise resembles.
-        if not _in_smaller_unit(values, zero + span, self.signed):
+        if not _in_smaller_unit(values, self.outgrown, self.signed):
             return False
         return not (self.textured and all(map(is_noise, parts)))
 
@@ -267,16 +268,16 @@ def _was_divided_by(values: FloatArray, white: float) -> bool:
     return bool(is_fraction and is_whole(values * white, 0.01))
 
 
-def _in_smaller_unit(values: FloatArray, top: float, signed: bool) -> bool:
-    """Tell whether sorted values have a customary range, far below the training range's top."""
+def _in_smaller_unit(values: FloatArray, outgrown: float, signed: bool) -> bool:
+    """Tell whether sorted values have a customary range that all training images far exceeded."""
     low = _level(values, 0.01)
     high = _level(values, 0.99)
-    if low == high:
+    if low == high or not outgrown:
         return False
     # An 8-bit picture uses much of its range, unlike a dark frame above a camera's offset.
     if values.max() <= 255 and 0 <= low < high / 2 and high - low >= 255 / 4:
-        return top >= _MIN_RATIO_TO_255 * 255
+        return outgrown == 255
     if is_whole(values, 1e-9):
         return False
     standardised = -_MAX_DEVIATIONS <= low < 0 and high <= _MAX_DEVIATIONS and not signed
-    return top >= _MIN_RATIO_TO_ONE and (standardised or LOWEST <= low < high <= HIGHEST)
+    return standardised or LOWEST <= low < high <= HIGHEST

@@ -192,3 +192,13 @@ def test_values_that_merely_reach_a_customary_fill_are_data():
     for images in (depths, clipped, [np.uint16(65535) * (image > 128) for image in textures()[0]]):
         units = learn_units(as_sources(images))
         assert_array_equal(intensities(units, images[0]), units.apply(images[0]))
+
+
+def test_a_long_tail_and_a_wide_spread_of_brightness_are_data(rng):
+    images = textures(8, 128)[0]
+    speckled = [image * rng.gamma(0.5, size=image.shape) for image in images]
+    exposures = [np.uint16(image * 2.0**k) for k, image in enumerate(images)]
+    for data in (speckled, exposures):
+        units = learn_units(as_sources(data))
+        for image in data:
+            assert_array_equal(intensities(units, image), units.apply(image))
