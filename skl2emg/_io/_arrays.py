@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import imagecodecs
 import numpy as np
+from scipy.sparse import issparse
 
 from skl2emg._compute import Array
 from skl2emg._io._pixels import Pixels, Region, all_finite, blocks, strips, unmasked, whole
@@ -202,7 +203,8 @@ def _is_sliced(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return isinstance(array, np.memmap) and array.nbytes >= _MIN_MAPPED_BYTES
     has_numpy_type = isinstance(getattr(array, "dtype", None), np.dtype)
-    return has_numpy_type and hasattr(array, "shape") and hasattr(array, "__getitem__")
+    can_be_sliced = hasattr(array, "shape") and hasattr(array, "__getitem__")
+    return has_numpy_type and can_be_sliced and not issparse(array)
 
 
 def _can_be_mapped_again(array: Any) -> bool:

@@ -74,7 +74,8 @@ def _survey(pixels: Pixels, values: FloatArray) -> _Survey:
     # A part of the sample does for this. Its step is odd, so that it meets most bands.
     low, high = np.quantile(values[:: len(values) // _N_BULK_VALUES | 1], _BULK_QUANTILES)
     margin = _SPECK_DISTANCE * (high - low)
-    mended = without_specks(pixels, low - margin, high + margin, jump=margin) if margin else pixels
+    suspects = (pixels.values < low - margin) | (pixels.values > high + margin)
+    mended = without_specks(pixels, suspects, jump=margin) if margin else pixels
     sample = values if mended is pixels else probe(mended).astype(float)
     return _Survey(values, sample, float(mended.values.max()), is_noise(pixels))
 

@@ -10,7 +10,6 @@ from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import tifffile
 from PIL import Image, UnidentifiedImageError
 
 from skl2emg._io._arrays import MappedFile, array_layout, band_axis, check_real, cut_region
@@ -18,7 +17,7 @@ from skl2emg._io._gdal import MASK_SUFFIX, METADATA_SUFFIX, no_data_of
 from skl2emg._io._pillow import PillowFile
 from skl2emg._io._pixels import Pixels, Region, both, unmasked, whole
 from skl2emg._io._samples import ChangedError, Layout, as_mask, judge_alpha
-from skl2emg._io._tiff import SIGNATURES, TiffImage, needs_pillow
+from skl2emg._io._tiff import SIGNATURES, TiffImage, needs_pillow, open_tiff
 
 SUFFIXES = {
     *(".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".btf", ".bmp", ".gif", ".webp"),
@@ -141,9 +140,16 @@ def _opened(file: _File) -> Iterator[Any]:
         if head.startswith(np.lib.format.MAGIC_PREFIX):
             yield _NumpyFile(file, stream)
         elif head.startswith(SIGNATURES) and not head.startswith(b"DICM", 128):
-            with tifffile.TiffFile(stream) as tiff:
+            with open_tiff(stream) as tiff:
                 image = TiffImage(tiff, file.channel_axis, file.sidecar)
-                yield _pillow_file(file, stream, head) if needs_pillow(image.page) else image
+                if not needs_pillow(image.page):
+                    yield image
+                elif image.layout.masked:
+                    raise ValueError("a mask page is not supported with its encoding")
+                else:
+                    rendered = _pillow_file(file, stream, head)
+                    rendered.layout = rendered.layout._replace(no_data=image.layout.no_data)
+                    yield rendered
         else:
             yield _pillow_file(file, stream, head)
 

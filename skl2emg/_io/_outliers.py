@@ -71,17 +71,17 @@ def _median_of(values: FloatArray, usable: BoolArray) -> FloatArray:
     return ordered[np.arange(len(values)), middle]
 
 
-def _mend_band(band: Array, outside: BoolArray, valid: BoolArray | None, jump: float) -> None:
-    """Replace, in place, those of the ``outside`` pixels that are specks."""
-    rows, columns = np.nonzero(outside)
-    small = _piece_sizes(outside) <= _MAX_SPECK_PIXELS
+def _mend_band(band: Array, suspects: BoolArray, valid: BoolArray | None, jump: float) -> None:
+    """Replace, in place, those of the suspects that are specks."""
+    rows, columns = np.nonzero(suspects)
+    small = _piece_sizes(suspects) <= _MAX_SPECK_PIXELS
     rows = rows[small]
     columns = columns[small]
     # (n_candidates, 25) places around each, of which those beyond the border are not used.
     down = rows[:, None] + _DOWN
     across = columns[:, None] + _ACROSS
     around = down.clip(0, band.shape[0] - 1), across.clip(0, band.shape[1] - 1)
-    usable = (around[0] == down) & (around[1] == across) & ~outside[around]
+    usable = (around[0] == down) & (around[1] == across) & ~suspects[around]
     if valid is not None:
         usable &= valid[around]
     values = band[around].astype(float)
@@ -96,21 +96,20 @@ def _mend_band(band: Array, outside: BoolArray, valid: BoolArray | None, jump: f
     band[rows[is_speck], columns[is_speck]] = replacement[is_speck]
 
 
-def without_specks(pixels: Pixels, floor: float, ceiling: float, jump: float) -> Pixels:
+def without_specks(pixels: Pixels, suspects: BoolArray, jump: float) -> Pixels:
     """Give hot and dead pixels the median of their neighbours.
 
-    They lie beyond the floor or the ceiling, differ from their background by more than ``jump``,
-    stand alone or nearly so, and leave their neighbours as they were.
+    They are those (height, width, bands) ``suspects`` that differ from their background by more
+    than ``jump``, stand alone or nearly so, and leave their neighbours as they were.
     """
     values, valid = pixels
-    outside = (values < floor) | (values > ceiling)
     if valid is not None:
-        outside &= valid[..., None]
-    if not outside.any():
+        suspects = suspects & valid[..., None]
+    if not suspects.any():
         return pixels
     mended = values.copy()
-    for band in np.flatnonzero(outside.any(axis=(0, 1))):
-        _mend_band(mended[..., band], outside[..., band], valid, jump)
+    for band in np.flatnonzero(suspects.any(axis=(0, 1))):
+        _mend_band(mended[..., band], suspects[..., band], valid, jump)
     # The places without data may have been filled from a speck.
     return filled(Pixels(mended, valid))
 

@@ -1,8 +1,11 @@
 """TIFF files, whose bands keep their exact values. OpenCV and Pillow drop or scramble some."""
 
+import logging
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
@@ -26,6 +29,28 @@ _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MASK)
 _SUPPORTED = (*_GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
 # tifffile's letters for the axes of samples, channels and wavelengths.
 _BAND_AXES = "SCE"
+
+
+_OPENING = ContextVar("opening", default=False)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Drop tifffile's complaints about no-data values that are parsed here, and only those."""
+    return not (_OPENING.get() and "GDAL_NODATA" in record.getMessage())
+
+
+logging.getLogger("tifffile").addFilter(_is_news)
+
+
+@contextmanager
+def open_tiff(stream: BinaryIO) -> Iterator[tifffile.TiffFile]:
+    """Open a TIFF file."""
+    token = _OPENING.set(True)
+    try:
+        with tifffile.TiffFile(stream) as tiff:
+            yield tiff
+    finally:
+        _OPENING.reset(token)
 
 
 def _main_series(tiff: tifffile.TiffFile) -> Any:
@@ -169,6 +194,13 @@ class TiffImage:
             page.tags.valueof(_GDAL_METADATA_TAG),
             sidecar,
         )
+        has_gaps = any(math.isnan(value) for _, value in no_data or ())
+        if page.compression == COMPRESSION.LERC and has_gaps:
+            # tifffile would return zeros in place of NaN.
+            raise ValueError(
+                "LERC compression with NaN as no-data is not supported. Compress it in another "
+                "way, or pass rasterio's read(masked=True) with channel_axis=0"
+            )
         if no_data:
             self._fill_gaps_with(no_data[0][1])
         # As in GDAL, a mask replaces the no-data value.
@@ -177,18 +209,26 @@ class TiffImage:
         else:
             self.layout = layout._replace(masked=True)
 
-        pages_are_bands = (height, width) == (page.imagelength, page.imagewidth)
-        pages_are_bands &= [series.axes[axis] for axis in self._axes] == ["Y", "X"]
-        pages_are_bands &= series.axes.replace("S", "").endswith("YX")
-        pages_are_bands &= len(self._pages) * page.samplesperpixel == n_samples
-        as_stored = self._orientation == 1 and series.transform is None
         parts = self._pages if self._mask is None else [*self._pages, self._mask]
-        self.reads_regions = pages_are_bands and as_stored and all(map(has_regions, parts))
+        self.reads_regions = self._pages_are_bands() and all(map(has_regions, parts))
+
+    def _pages_are_bands(self) -> bool:
+        """Tell whether each page, just as it is stored, has some bands of the whole image."""
+        series = self._series
+        if self._orientation != 1 or series.transform is not None:
+            return False
+        if [series.axes[axis] for axis in self._axes] != ["Y", "X"]:
+            return False
+        page_shape = (self.page.imagelength, self.page.imagewidth)
+        n_samples = len(self._pages) * self.page.samplesperpixel
+        same_size = (page_shape, n_samples) == (self.layout.shape, self.layout.n_samples)
+        return same_size and series.axes.replace("S", "").endswith("YX")
 
     def _find_mask(self, tiff: tifffile.TiffFile, shape: tuple[int, int]) -> Any:
         """Return the page that masks the image at its full size, if there is one."""
-        for index in range(len(self._pages), len(tiff.pages)):
-            page = tiff.pages[index].aspage()
+        later = [tiff.pages[index] for index in range(len(self._pages), len(tiff.pages))]
+        for entry in [*later, *(self.page.pages or ())]:
+            page = entry.aspage()
             if page.is_mask and (page.imagelength, page.imagewidth) == shape:
                 _check_complete(page)
                 return page

@@ -30,6 +30,7 @@ _MAX_DEVIATIONS = 4
 _BYTE_TO_WORD = 257
 # Cameras and satellites put up to this many bits into a 16-bit type.
 _MAX_SENSOR_BITS = 14
+_SENSOR_LIMITS = [2**bits - 1 for bits in (10, 12, _MAX_SENSOR_BITS)]
 
 
 @cache
@@ -176,7 +177,13 @@ class Units:
         floor = zero + (1 - self.ceiling) * span
         ceiling = zero + self.ceiling * span
         if self.textured and (low < floor or high > ceiling):
-            pixels = without_specks(pixels, floor, ceiling, jump=span)
+            suspects = (pixels.values < floor) | (pixels.values > ceiling)
+            pixels = without_specks(pixels, suspects, jump=span)
+        # A sensor's hot pixels may also be stuck at the top of its own range, such as 1,023.
+        saturated = round(span) - 1
+        is_sensor = zero == 0 and saturated in _SENSOR_LIMITS and not self.takes_eight_bit
+        if self.textured and is_sensor and high >= saturated:
+            pixels = without_specks(pixels, pixels.values == saturated, jump=span / 4)
         return pixels, (low - zero) / span, (high - zero) / span
 
     def _is_plain(self, source: Source, low: float, high: float) -> bool:

@@ -162,3 +162,14 @@ def test_odd_depths_give_the_same_picture(rng, tmp_path, bits, n_bands, photomet
         bank = s.RawFeatureBank("bands").fit([training])
         found = np.asarray(bank.transform([tmp_path / "a.tif"])[0])
         assert_allclose(found, expected, atol=2e-3 if bits < 8 else 1e-5)
+
+
+def test_no_data_in_rare_compressions(tmp_path, caplog):
+    write(tmp_path / "fax.tif", np.uint8(KEEP)[None], nbits=1, nodata=0, compress="ccittfax4")
+    assert_as_gdal(tmp_path / "fax.tif", same_values=False, expected=KEEP)
+    write(tmp_path / "lerc.tif", scene("i2", 1, 32767), nodata=32767, compress="lerc")
+    assert_as_gdal(tmp_path / "lerc.tif", expected=KEEP)
+    assert "GDAL_NODATA" not in caplog.text
+    write(tmp_path / "nan.tif", scene("f4", 1, np.nan), nodata=np.nan, compress="lerc")
+    with pytest.raises(ValueError, match="LERC"):
+        as_sources([tmp_path / "nan.tif"])

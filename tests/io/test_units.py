@@ -202,3 +202,12 @@ def test_a_long_tail_and_a_wide_spread_of_brightness_are_data(rng):
         units = learn_units(as_sources(data))
         for image in data:
             assert_array_equal(intensities(units, image), units.apply(image))
+
+
+def test_pixels_that_are_stuck_at_a_sensors_limit_are_mended():
+    clean = [np.uint16(image * 3.5) for image in textures()[0]]
+    stuck = clean[0].copy()
+    stuck[5::9, 3::11] = 1023
+    units = learn_units(as_sources([stuck, *clean[1:]]))
+    errors = np.abs(intensities(units, stuck) - intensities(units, clean[0]))[5::9, 3::11]
+    assert np.mean(errors < 0.1) > 0.8
