@@ -30,10 +30,12 @@ _OUTLIER_SHARE = 0.05
 _LEAST_FILL = 99
 _HUGE = 1e20
 _LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1)
-# The gap between a fill and the data, in ranges of the data: for a customary value, and any other.
-_CUSTOMARY_GAP = 0.25
+# The least gap between a fill and the data, in ranges of the data. The more natural a value is,
+# the wider it must be.
+_UNNATURAL_GAP = 0.25
+_CUSTOMARY_GAP = 1
 _ODD_GAP = 8
-# Saturated glints are at the limit of their type too, but cover less in one piece.
+# A fill that could be a measurement covers at least this much in one piece.
 _MIN_FILL_SHARE = 0.01
 _MIN_FILL_PIXELS = 64
 
@@ -120,28 +122,34 @@ def _is_customary(value: float) -> bool:
     return bool(nines) or size in _LIMITS or size >= _HUGE
 
 
+def _reaches_in_from_the_border(mask: BoolArray) -> bool:
+    """Tell whether a large piece of a mask touches the border, as the margin of a scene does."""
+    border = np.ones(mask.shape, bool)
+    border[1:-1, 1:-1] = False
+    largest = _piece_sizes(mask)[border[mask]].max(initial=0)
+    return bool(largest >= max(_MIN_FILL_PIXELS, _MIN_FILL_SHARE * mask.size))
+
+
 def _is_fill(pixels: Pixels, value: float) -> bool:
     """Tell whether an image's lowest or highest value marks missing data."""
     customary = _is_customary(value)
     if value > 0 and not customary:
         return False
+    # Nothing measures -9999 or 1e36, but 65535 may be a saturated glint or a hot pixel.
+    unnatural = customary and not 0 < value < _HUGE
     is_value = pixels.values == value
-    if value > 0 and value < _HUGE and is_value.sum() < _MIN_FILL_PIXELS:
-        return False
     others = pixels.values[~is_value]
     if not others.size:
-        return customary and not 0 < value < _HUGE
+        return unnatural
     low = float(others.min())
     high = float(others.max())
     gap = low - value if value < 0 else value - high
-    if gap <= (_CUSTOMARY_GAP if customary else _ODD_GAP) * (high - low):
+    if unnatural:
+        return gap > _UNNATURAL_GAP * min(high - low, abs(value))
+    # A drawing of two levels has no range to compare the gap with.
+    if high == low or gap <= (_CUSTOMARY_GAP if customary else _ODD_GAP) * (high - low):
         return False
-    if customary and not 0 < value < _HUGE:
-        return True
-    # Such a value may also be a real one, as in a drawing of two levels, or a faulty pixel's.
-    mask = in_any_band(is_value)
-    least = max(_MIN_FILL_PIXELS, _MIN_FILL_SHARE * mask.size)
-    return high > low and gap > high - low and _piece_sizes(mask).max() >= least
+    return _reaches_in_from_the_border(in_any_band(is_value))
 
 
 def find_fill(pixels: Pixels, low: float, high: float) -> float | None:

@@ -15,7 +15,7 @@ from skl2emg._compute import Array, BoolArray
 from skl2emg._io._pixels import Header, Pixels, Region, both, in_any_band, whole, windows
 
 _UINT8 = np.dtype(np.uint8)
-# A band in which fewer of the pixels that are not clear are opaque holds sparse measurements.
+# A band with a smaller share of opaque pixels may hold sparse measurements.
 _MIN_OPAQUE_SHARE = 0.1
 # GDAL takes floats for its no-data value if they differ from it by less than this share.
 _NO_DATA_TOLERANCE = 4 * float(np.finfo(np.float32).eps)
@@ -131,20 +131,29 @@ def _looks_like_alpha(band: Array, evidence: Evidence, white: float) -> bool:
     """Tell opacity, which is mostly clear or opaque, from a measurement."""
     brightest = np.fmax.reduce(band, axis=None).item()
     # Converting an 8- or 16-bit picture to a wider type leaves its alpha as it was.
-    opaque = (band == brightest) & (brightest in (white, 255, 65535))
-    n_opaque = int(np.count_nonzero(opaque))
-    n_partial = int(np.count_nonzero(band > 0)) - n_opaque
-    if evidence is Evidence.PADDING:
-        return n_opaque == band.size
-    if 2 * n_partial > band.size or (band < 0).any():
+    reaches_opaque = brightest in (white, 255, 65535)
+    opaque = (band == brightest) & reaches_opaque
+    if opaque.all() or evidence is Evidence.PADDING:
+        return bool(opaque.all())
+    if (band < 0).any():
         return False
+    partial = band[(band > 0) & ~opaque]
+    # A measurement would not have the same value throughout, as an even veil has.
+    is_even = not partial.size or bool(partial.min() == partial.max())
+    mostly_partial = 2 * partial.size > band.size
+    n_opaque = int(np.count_nonzero(opaque))
     if evidence is Evidence.TAG:
-        one_level = int(np.count_nonzero(band == brightest)) >= n_partial
-        return one_level or n_opaque >= _MIN_OPAQUE_SHARE * (n_opaque + n_partial)
-    if n_opaque <= n_partial:
+        is_solid = n_opaque >= _MIN_OPAQUE_SHARE * (n_opaque + partial.size)
+        return not mostly_partial and (is_even or is_solid)
+    # Ones in 8 bits are flags, not a veil.
+    if is_even and (reaches_opaque or (band.dtype == _UINT8 and brightest > 1)):
+        opaque = band > 0
+    elif mostly_partial or not reaches_opaque:
         return False
     # Saturated spots on black, as in fluorescence, are clear or opaque too.
-    return n_opaque >= _MIN_OPAQUE_SHARE * band.size or _is_one_object(opaque)
+    if opaque.mean() >= _MIN_OPAQUE_SHARE:
+        return True
+    return (is_even or n_opaque > partial.size) and _is_one_object(opaque)
 
 
 def judge_alpha(raster: Raster) -> bool:

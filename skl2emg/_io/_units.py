@@ -13,6 +13,7 @@ from skl2emg._io._samples import full_scale, scaled
 from skl2emg._io._sources import Source
 
 _UINT8 = np.dtype(np.uint8)
+_UINT16 = np.dtype(np.uint16)
 _N_PROBES = 2**14
 # Ordinary pictures have intensities in these bounds, and some above the least brightness.
 LOWEST = -0.5
@@ -22,12 +23,15 @@ LEAST_BRIGHTNESS = 0.25
 _MAX_EXCESS = 16
 # So is one this many times the brightest in the training images.
 _MAX_GAIN = 4
-# Data with no negative values in training is in other units if a tenth of it is below this.
+# A picture has been centred if a tenth of it is below this, and none was in training.
 _MAX_UNDERSHOOT = -0.25
 # Standardised pictures lie within this many deviations of zero.
 _MAX_DEVIATIONS = 4
 # 16 bits that hold an 8-bit picture are multiples of this.
 _BYTE_TO_WORD = 257
+_MIN_LEVELS = 16
+# Measurements whose range ends between these may well be saved in 8 bits as they are.
+_EIGHT_BIT_TOPS = (16, 512)
 # Cameras and satellites put up to this many bits into a 16-bit type.
 _MAX_SENSOR_BITS = 14
 _SENSOR_LIMITS = [2**bits - 1 for bits in (10, 12, _MAX_SENSOR_BITS)]
@@ -56,6 +60,12 @@ def is_whole(values: FloatArray, tolerance: float = 1e-3) -> bool:
 def _level(ordered: FloatArray, share: float) -> float:
     """Return a quantile of sorted values."""
     return float(ordered[round(share * (len(ordered) - 1))])
+
+
+def is_from_bytes(values: FloatArray) -> bool:
+    """Tell whether values are 8-bit levels that were stretched to 16 bits."""
+    # A few levels, such as black and saturated, may be such multiples by chance.
+    return is_whole(values / _BYTE_TO_WORD) and len(np.unique(np.rint(values))) > _MIN_LEVELS
 
 
 def declared_white(source: Source) -> int:
@@ -106,6 +116,8 @@ class Units:
     """A power of two that no training intensity exceeded."""
     outgrown: float = 0.0
     """The greater of the whites 1 and 255 that all training images far exceeded, or else 0."""
+    from_bytes: bool = False
+    """Whether the training values were those of 8-bit pictures in 16 bits."""
     signed: bool = False
     """Whether training intensities were negative."""
     textured: bool = False
@@ -218,16 +230,16 @@ class Units:
             return True
         if not self.dtype:
             return False
-        if typical > _MAX_GAIN * max(abs(zero), zero + self.peak * span):
-            return True
-        if zero == 0 and _level(values, 0.1) < _MAX_UNDERSHOOT * span and not self.signed:
+        is_flat = values[0] == values[-1]
+        if typical > _MAX_GAIN * max(abs(zero), zero + self.peak * span) and not is_flat:
             return True
         if self.pictures and self._is_no_picture(values, dtype, parts):
             return True
         if not self.pictures and self._is_no_measurement(values, dtype):
             return True
         # What remains is a much smaller unit, which only a dark frame of noise resembles.
-        if not _in_smaller_unit(values, self.outgrown, self.signed):
+        not_stretched = self.from_bytes and _MIN_LEVELS <= values[-1] <= 255
+        if not (not_stretched or _in_smaller_unit(values, self.outgrown, self.signed)):
             return False
         return not (self.textured and all(map(is_noise, parts)))
 
@@ -235,6 +247,8 @@ class Units:
         """Tell whether values contradict their type's white, for a model of pictures."""
         white = full_scale(dtype)
         same_white = white == full_scale(np.dtype(self.dtype))
+        if _level(values, 0.1) < _MAX_UNDERSHOOT * white and not self.signed:
+            return True
         if white > 1:
             # Fewer bits that are held in 16 would be read as a dark picture.
             brightest = max(part.values.max() for part in parts)
@@ -251,11 +265,13 @@ class Units:
 
     def _is_no_measurement(self, values: FloatArray, dtype: np.dtype) -> bool:
         """Tell whether values are an 8-bit picture's, which was stretched by an unknown factor."""
+        zero, span = self._line(dtype)
+        least_top, greatest_top = _EIGHT_BIT_TOPS
         if dtype == _UINT8:
-            # Unless the measurements themselves have about 8 bits.
-            return not _BYTE_TO_WORD / _MAX_EXCESS < sum(self._line(dtype)) < 2 * _BYTE_TO_WORD
-        # A few levels, such as black and saturated, may be such multiples by chance.
-        return is_whole(values / _BYTE_TO_WORD) and len(np.unique(values)) > _MAX_EXCESS
+            return not least_top <= zero + span <= greatest_top
+        if values[-1] <= 1:
+            return zero + span >= least_top and is_from_bytes(values * full_scale(_UINT16))
+        return not self.from_bytes and is_from_bytes(values)
 
     def _refusal(self, source: Source, values: FloatArray) -> ValueError:
         trained = np.dtype(self.dtype or source.header.dtype)
@@ -279,7 +295,7 @@ def _in_smaller_unit(values: FloatArray, outgrown: float, signed: bool) -> bool:
     """Tell whether sorted values have a customary range that all training images far exceeded."""
     low = _level(values, 0.01)
     high = _level(values, 0.99)
-    if low == high or not outgrown:
+    if values[0] == values[-1] or not outgrown:
         return False
     # An 8-bit picture uses much of its range, unlike a dark frame above a camera's offset.
     if values.max() <= 255 and 0 <= low < high / 2 and high - low >= 255 / 4:
@@ -287,4 +303,4 @@ def _in_smaller_unit(values: FloatArray, outgrown: float, signed: bool) -> bool:
     if is_whole(values, 1e-9):
         return False
     standardised = -_MAX_DEVIATIONS <= low < 0 and high <= _MAX_DEVIATIONS and not signed
-    return standardised or LOWEST <= low < high <= HIGHEST
+    return standardised or LOWEST <= low <= high <= HIGHEST

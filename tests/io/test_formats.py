@@ -90,6 +90,17 @@ def test_the_alpha_of_an_array_or_a_tiff_of_any_type(colour, dtype, factor):
         assert_shows(image, array[..., :-1])
 
 
+@pytest.mark.parametrize("kind", ["veil", "feathered", "small object"])
+def test_an_arrays_alpha_need_not_be_mostly_opaque(kind):
+    rows, columns = np.indices(SHAPE)
+    alpha = {
+        "veil": ALPHA // 2,
+        "feathered": np.uint8(np.clip(12 * (30 - columns), 0, 255)),
+        "small object": np.uint8(255) * (np.hypot(rows - 9, columns - 9) < 5),
+    }[kind]
+    assert_shows(np.dstack([RGB, alpha]), RGB, alpha > 0)
+
+
 def test_opencvs_order_keeps_alpha_last():
     values, valid = read(np.dstack([RGB[..., ::-1], ALPHA]), channel_order="bgr")
     assert_array_equal(values[valid], RGB[KEEP])
