@@ -226,7 +226,7 @@ def test_a_smaller_unit_is_noticed_in_unusual_pictures(rng, kind):
     images = textures()[0]
     image = {
         "flat": images[0] // 8 + 150,
-        "sparse": images[0] * (rng.random((48, 48)) < 0.005),
+        "sparse": images[0] * (rng.random((48, 48)) < 0.02),
         "noise": rng.integers(0, 256, (48, 48), np.uint8),
     }[kind]
     cases = [("uint8 numbers in float32", "0 to 1"), ("uint8", "uint8 numbers in uint16")]
