@@ -201,6 +201,8 @@ def test_many_bands_may_follow_a_grey_image(rng):
     images = [rng.random((24, 24, 12)) * rng.random(12) for _ in range(4)]
     retriever = s.ImageRetriever().fit([rng.random((24, 24))]).partial_fit(images)
     assert list(retriever.kneighbors(images, 1)[1][:, 0]) == [1, 2, 3, 4]
+    with pytest.raises(ValueError, match="Image 0 has 3 bands, but other images have 12"):
+        retriever.partial_fit([rng.random((24, 24, 3))])
 
 
 def test_a_failed_fit_leaves_the_old_index(indexed):

@@ -118,7 +118,14 @@ class Indexer:
             n_bands = max(source.header.n_bands for source in sources)
         # A last band that only looks like transparency must not decide what is cropped.
         sources = [source.for_bands(n_bands) for source in sources]
-        return self._executor.apply(inspect_image, sources)
+        images = self._executor.apply(inspect_image, sources)
+        for source, in_colour in images:
+            if in_colour and source.header.n_bands != n_bands:
+                raise ValueError(
+                    f"{source.name} has {source.header.n_bands} bands, but other images have "
+                    f"{n_bands}. One ImageRetriever takes one number of bands, and grey images."
+                )
+        return images
 
     def _describe(
         self,
