@@ -54,8 +54,9 @@ def transformer(path, shape=("height", "width"), seed=0):
         "patches": patches - 0.9 * patches.mean(axis=(2, 3), keepdims=True),
         "flat": np.array([1, 64, -1]),
         "class token": _random(rng, 64, 1, 1, 64),
-        "values": _random(rng, 64, 64, 64),
-        "bias": _random(rng, 64, 64),
+        "widen": _random(rng, 64, 64, 512),
+        "bias": _random(rng, 64, 512),
+        "narrow": _random(rng, 512, 512, 64),
     }
     nodes = [
         helper.make_node("Conv", ["image", "patches"], ["filtered"], strides=[8, 8]),
@@ -66,8 +67,10 @@ def transformer(path, shape=("height", "width"), seed=0):
         helper.make_node("Transpose", ["first"], ["keys"], perm=[0, 2, 1]),
         helper.make_node("MatMul", ["first", "keys"], ["scores"]),
         helper.make_node("Softmax", ["scores"], ["attention"]),
-        helper.make_node("MatMul", ["first", "values"], ["product"]),
-        helper.make_node("Add", ["product", "bias"], ["projected"]),
+        helper.make_node("MatMul", ["first", "widen"], ["product"]),
+        helper.make_node("Add", ["product", "bias"], ["wide"]),
+        helper.make_node("Relu", ["wide"], ["rectified"]),
+        helper.make_node("MatMul", ["rectified", "narrow"], ["projected"]),
         helper.make_node("MatMul", ["attention", "projected"], ["attended"]),
         helper.make_node("Add", ["first", "attended"], ["second"]),
     ]

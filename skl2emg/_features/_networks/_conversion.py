@@ -11,7 +11,8 @@ from onnx import ModelProto
 from sklearn.datasets import load_sample_images
 
 from skl2emg._compute import FloatArray
-from skl2emg._features._networks._graphs import cut, free_inputs, with_integer_products
+from skl2emg._features._networks._graphs import cut, free_inputs
+from skl2emg._features._networks._integers import with_rounded_weights
 from skl2emg._features._networks._network import USUAL_SIZE, Layer, Network, on_grid
 from skl2emg._features._networks._sessions import Session
 
@@ -114,6 +115,17 @@ def _cells(model: ModelProto, layers: Sequence[Layer], images: Sequence[FloatArr
     ]
 
 
+def _mean_inputs(model: ModelProto, images: Sequence[FloatArray]) -> dict[str, FloatArray]:
+    """Return the mean of each channel that a convolution with a bias reads from another node."""
+    nodes = [node for node in model.graph.node if node.op_type == "Conv" and node.input[2:]]
+    tensors = sorted({node.input[0] for node in nodes} - {free_inputs(model)[0].name})
+    if not tensors:
+        return {}
+    session = Session(model, tensors)
+    by_image = [[x[0].reshape(x.shape[1], -1).mean(axis=1) for x in session(image)] for image in images]
+    return {name: np.mean(means, axis=0) for name, means in zip(tensors, zip(*by_image))}
+
+
 def mean_cosine(first: FloatArray, second: FloatArray) -> float:
     """Return the mean cosine between corresponding rows, about the first rows' mean."""
     centre = first.mean(axis=0, dtype=float)
@@ -138,7 +150,7 @@ def convert(model: ModelProto, preprocessing: dict[str, Any], integers: bool) ->
     model = cut(model, [layer.tensor for layer in layers])
 
     if integers:
-        rounded = with_integer_products(model)
+        rounded = with_rounded_weights(model, _mean_inputs(model, images))
         pairs = zip(_cells(model, layers, images), _cells(rounded, layers, images))
         if all(mean_cosine(exact, near) >= _MIN_COSINE for exact, near in pairs):
             model = rounded

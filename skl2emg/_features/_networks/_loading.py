@@ -18,12 +18,13 @@ _WEIGHTS = "model*.safetensors"
 _FILES = ["config.json", _PREPROCESSOR, _WEIGHTS, "model.safetensors.index.json"]
 # An ONNX graph is one message of at most 2 GiB.
 _MAX_BYTES = 2 * 10**9
+_CONVERTING_MODULES = ("_conversion.py", "_export.py", "_graphs.py", "_integers.py")
 _NETWORKS_KEPT = 4
 _loading = threading.Lock()
 
 
 def _download(name: str) -> Path:
-    """Return the folder of a model from the Hugging Face hub, which is asked only the first time."""
+    """Return the folder of a model from the Hugging Face hub, which is asked only once."""
     require("huggingface_hub")
     from huggingface_hub import snapshot_download
 
@@ -90,7 +91,7 @@ def _cache_file(files: list[Path], integers: bool) -> Path:
     require("huggingface_hub")
     from huggingface_hub import constants
 
-    code = [Path(__file__).with_name(f"_{name}.py") for name in ("conversion", "export", "graphs")]
+    code = [Path(__file__).with_name(name) for name in _CONVERTING_MODULES]
     digest = hashlib.sha256(bytes([integers]))
     for path in [*code, *files]:
         with path.open("rb") as file:

@@ -5,23 +5,17 @@ from functools import cache, lru_cache
 
 import numpy as np
 import onnxruntime
-from onnx import ModelProto
+from onnx import ModelProto, helper, numpy_helper
 
 from skl2emg._compute import FloatArray
-from skl2emg._features._networks._graphs import (
-    cut,
-    free_inputs,
-    product_with,
-    resized_constants,
-    with_float_products,
-    with_integer_products,
-)
+from skl2emg._features._networks._graphs import cut, float_tensor, free_inputs, resized_constants
+from skl2emg._features._networks._integers import with_integer_products, with_rounded_weights
 
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
 # Large enough to get an integer product, by the same code as a network's.
-_PROBE_SIDE = 64
+_PROBE_SIDE = 256
 # Images of one area come in a few dozen shapes, and each entry is a few hundred kilobytes.
 _SHAPES_KEPT = 64
 
@@ -41,7 +35,12 @@ def _signed_products_saturate() -> bool:
     Without VNNI, x86 adds pairs of unsigned-by-signed products in 16 bits, where they do not fit.
     """
     ones = np.ones((_PROBE_SIDE, _PROBE_SIDE), np.float32)
-    graph = with_integer_products(product_with(ones)).SerializeToString()
+    node = helper.make_node("MatMul", ["rows", "ones"], ["product"])
+    ends = [float_tensor("rows")], [float_tensor("product")]
+    probe = helper.make_graph([node], "probe", *ends, [numpy_helper.from_array(ones, "ones")])
+    # Old versions, which every runtime reads.
+    model = helper.make_model(probe, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    graph = with_integer_products(with_rounded_weights(model, {})).SerializeToString()
     session = onnxruntime.InferenceSession(graph, _options(), [_CPU])
     (product,) = session.run(None, {"rows": ones})
     return not np.allclose(product, _PROBE_SIDE)
@@ -53,13 +52,13 @@ def _open(model: ModelProto, device: str) -> onnxruntime.InferenceSession:
         if _signed_products_saturate():
             # This shifts the weights to unsigned integers, whose sums are exact but slower.
             options.add_session_config_entry("session.x64quantprecision", "1")
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, [_CPU])
+        graph = with_integer_products(model).SerializeToString()
+        return onnxruntime.InferenceSession(graph, options, [_CPU])
 
     if _CUDA in onnxruntime.get_available_providers():
         # A timed search for the fastest convolution would make results differ between runs.
         provider = _CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
-        graph = with_float_products(model).SerializeToString()
-        session = onnxruntime.InferenceSession(graph, options, [provider])
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, [provider])
         # If the provider cannot start, now or later, ONNX Runtime would go on with the CPU.
         session.disable_fallback()
         if _CUDA in session.get_providers():
