@@ -9,6 +9,7 @@ from skl2emg import datasets, geometry, metrics
 from skl2emg._encoding import (
     Codes,
     FisherVectorEncoder,
+    GaussianPooler,
     LLCEncoder,
     SpatialPyramidPooler,
     VQEncoder,
@@ -21,6 +22,7 @@ from skl2emg._features import (
     LocalGaussianExtractor,
     LocalGaussians,
     LogEuclideanEmbedder,
+    NetworkFeatures,
     RawFeatureBank,
 )
 from skl2emg._io import MaskedImage
@@ -54,6 +56,7 @@ __all__ = [
     "ExponentialKernel",
     "FeatureMap",
     "FisherVectorEncoder",
+    "GaussianPooler",
     "GroundDistance",
     "ImageRetriever",
     "KeypointDescriptorExtractor",
@@ -67,6 +70,7 @@ __all__ = [
     "MixtureDistance",
     "MixtureExtractor",
     "MultiLabelClassifier",
+    "NetworkFeatures",
     "PerClassSplit",
     "RawFeatureBank",
     "SREMDClassifier",

@@ -5,7 +5,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 
-def _save(path, nodes, weights, outputs, input_shape):
+def save(path, nodes, weights, outputs, input_shape):
+    """Write a graph whose input is named "image", and return its path."""
+
     def tensor(name, shape=None):
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
@@ -43,7 +45,7 @@ def convolutional(path, n_bands=3, shape=("height", "width"), outputs=("fine", "
         helper.make_node("Abs", ["mixed"], ["coarse"]),
         helper.make_node("GlobalAveragePool", ["coarse"], ["pooled"]),
     ]
-    return _save(path, nodes, weights, outputs, ["batch", n_bands, *shape])
+    return save(path, nodes, weights, outputs, ["batch", n_bands, *shape])
 
 
 def transformer(path, shape=("height", "width"), seed=0):
@@ -74,4 +76,4 @@ def transformer(path, shape=("height", "width"), seed=0):
         helper.make_node("MatMul", ["attention", "projected"], ["attended"]),
         helper.make_node("Add", ["first", "attended"], ["second"]),
     ]
-    return _save(path, nodes, weights, ["first", "second"], [1, 3, *shape])
+    return save(path, nodes, weights, ["first", "second"], [1, 3, *shape])

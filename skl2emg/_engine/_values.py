@@ -1,6 +1,8 @@
 """The items that users see, which evaluate themselves when they are turned into arrays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,9 @@ from skl2emg._io import array_source, listed
 
 class PlacedItem(Item):
     """An item whose cells lie on its image."""
+
+    run_settings: Mapping[str, Any] = MappingProxyType({})
+    """For the executor that turns the item into an array."""
 
     def _with_data(self, item: OpenItem) -> BoolArray:
         """Return, for all cells in order, whether they hold data."""
@@ -46,7 +51,7 @@ class PlacedItem(Item):
         return np.repeat(extents, np.diff(item.level_starts))[self._with_data(item)]
 
     def _evaluate(self, dtype: type) -> MappedCells:
-        [cells] = Executor().map([self], dtype)
+        [cells] = Executor(**self.run_settings).map([self], dtype)
         if not cells.valid.any():
             raise no_data_error(self.source)
         return cells

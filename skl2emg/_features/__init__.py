@@ -7,7 +7,14 @@ from skl2emg._features._gaussians import LocalGaussianExtractor, LocalGaussians,
 from skl2emg._features._histograms import Histograms
 from skl2emg._features._images import Grey, ImageStep, Mirror, Resize, ScaledImageStep, resize_valid
 from skl2emg._features._keypoints import KeypointDescriptorExtractor
-from skl2emg._features._networks import Network, load_network
+from skl2emg._features._networks import (
+    NETWORK,
+    USUAL_SIZE,
+    Network,
+    NetworkFeatures,
+    NetworkMap,
+    load_network,
+)
 from skl2emg._features._pca import DescriptorPCA, Project
 from skl2emg._features._pyramid import Group, Pyramid, places_on
 from skl2emg._features._raw_features import RawFeatureBank
@@ -21,6 +28,8 @@ from skl2emg._features._resampling import (
 )
 
 __all__ = [
+    "NETWORK",
+    "USUAL_SIZE",
     "BlockAverage",
     "Cues",
     "DenseDescriptorExtractor",
@@ -37,6 +46,8 @@ __all__ = [
     "LogEuclideanEmbedder",
     "Mirror",
     "Network",
+    "NetworkFeatures",
+    "NetworkMap",
     "PatchGaussians",
     "Project",
     "Pyramid",

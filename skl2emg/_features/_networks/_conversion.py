@@ -1,13 +1,12 @@
 """From any ONNX graph to a `Network`: find its layers, and use integers if they keep its output."""
 
 import hashlib
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 from sklearn.datasets import load_sample_images
 
 from skl2emg._compute import FloatArray
@@ -19,7 +18,7 @@ from skl2emg._features._networks._sessions import Session
 # The least mean cosine between a layer's cells with integers and with floats. DINOv2-small has
 # 0.99, and keeps its accuracy.
 _MIN_COSINE = 0.97
-_POOLINGS = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "Flatten")
+_POOLINGS = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "AveragePool")
 
 
 def sample_images(n_bands: int, shape: tuple[int, ...]) -> list[FloatArray]:
@@ -53,7 +52,7 @@ def _input_shape(model: ModelProto) -> tuple[int, tuple[int, int] | None]:
     tensor = inputs[0].type.tensor_type
     # A length that is left open reads as 0.
     lengths = [max(axis.dim_value, 0) for axis in tensor.shape.dim]
-    is_image = len(inputs) == 1 and len(lengths) == 4 and tensor.elem_type == 1
+    is_image = len(inputs) == 1 and len(lengths) == 4 and tensor.elem_type == TensorProto.FLOAT
     if not is_image or lengths[0] > 1 or 0 < lengths[3] <= 4:
         raise ValueError(
             "It must have one float32 input, of shape (1 or any, bands, height, width). Its inputs "
@@ -69,21 +68,25 @@ def _layer(tensor: str, shape: tuple[int, ...], image_shape: tuple[int, int]) ->
     """Describe a tensor from its shape for one image, or return None if it has no grid."""
     height, width = image_shape
     if len(shape) == 4 and shape[2:] != (1, 1):
-        # Without padding a map is a little shorter than the image over its stride, never longer.
-        strides = [s for s in range(1, height + 1) if math.ceil(height / s) >= shape[2]]
-        stride = max(s for s in strides if height % s == 0)
-        if abs(shape[3] - width / stride - (shape[2] - height / stride)) >= 1:
+        _, n_features, n_rows, n_columns = shape
+        stride = max(round(width / n_columns), 1)
+        if width % n_columns and n_columns > n_rows:
+            # Without padding, both axes lose the same number of cells.
+            stride = max(round((width - height) / (n_columns - n_rows)), 1)
+        if abs((n_columns - width / stride) - (n_rows - height / stride)) >= 1:
             raise ValueError(
                 f"Its output {tensor!r} has shape {shape}, which is not (1, features, rows, "
                 f"columns) for an image of {height}x{width}."
             )
-        return Layer(tensor, shape[1], stride, None)
+        return Layer(tensor, n_features, stride, None)
     if len(shape) == 3:
-        # The finest grid that the tokens can fill. The rest, less than two rows, come first.
-        for stride in range(1, min(image_shape) // 2 + 1):
-            n_leading = shape[1] - (height // stride) * (width // stride)
-            if n_leading >= 0:
-                return Layer(tensor, shape[2], stride, n_leading)
+        # The cells are the fullest grid that the tokens can fill, and the other tokens come first.
+        strides = range(1, min(image_shape) // 2 + 1)
+        counts = [((height // stride) * (width // stride), stride) for stride in strides]
+        possible = [(n_cells, stride) for n_cells, stride in counts if n_cells <= shape[1]]
+        if possible:
+            n_cells, stride = max(possible)
+            return Layer(tensor, shape[2], stride, shape[1] - n_cells)
     return None
 
 
@@ -91,28 +94,28 @@ def _find_layers(model: ModelProto, image: FloatArray) -> list[Layer]:
     """Return the outputs that have a grid or, for a whole classifier, the map that it pools."""
     outputs = [output.name for output in model.graph.output]
     pooled = [node.input[0] for node in model.graph.node if node.op_type in _POOLINGS]
-    for tensors, kept in [(outputs, slice(None)), (list(dict.fromkeys(pooled)), slice(-1, None))]:
+    # Squeeze-and-excitation blocks pool too, so only the last pooling counts.
+    for tensors in (outputs, pooled[-1:]):
         values = Session(model, tensors)(image) if tensors else []
         found = [_layer(name, x.shape, image.shape[1:]) for name, x in zip(tensors, values)]
         layers = [layer for layer in found if layer is not None]
         if layers:
-            return layers[kept]
+            return layers
     raise ValueError(
         "It has no output of shape (1, features, rows, columns) or (1, tokens, features). Export "
         "it with the layers that you want as outputs."
     )
 
 
-def _cells(model: ModelProto, layers: Sequence[Layer], images: Sequence[FloatArray]) -> list[Any]:
-    """Return each layer's cells of all the images, as (n_cells, n_features)."""
+def _cells(
+    model: ModelProto, layers: Sequence[Layer], images: Sequence[FloatArray]
+) -> Iterator[FloatArray]:
+    """Yield each layer's cells of all the images, as (n_cells, n_features)."""
     session = Session(model, [layer.tensor for layer in layers])
-    by_image = [session(image) for image in images]
-    return [
-        np.concatenate([on_grid(x[0], layer, images[0].shape[1:]).cells for x in values]).reshape(
-            -1, layer.n_features
-        )
-        for layer, values in zip(layers, zip(*by_image))
-    ]
+    by_layer = zip(*map(session, images))
+    for layer, values in zip(layers, by_layer):
+        maps = [on_grid(value[0], layer, images[0].shape[1:]).cells for value in values]
+        yield np.reshape(maps, (-1, layer.n_features))
 
 
 def _mean_inputs(model: ModelProto, images: Sequence[FloatArray]) -> dict[str, FloatArray]:
@@ -121,9 +124,12 @@ def _mean_inputs(model: ModelProto, images: Sequence[FloatArray]) -> dict[str, F
     tensors = sorted({node.input[0] for node in nodes} - {free_inputs(model)[0].name})
     if not tensors:
         return {}
-    session = Session(model, tensors)
-    by_image = [[x[0].reshape(x.shape[1], -1).mean(axis=1) for x in session(image)] for image in images]
-    return {name: np.mean(means, axis=0) for name, means in zip(tensors, zip(*by_image))}
+    means = {}
+    by_tensor = zip(*map(Session(model, tensors), images))
+    for name, values in zip(tensors, by_tensor):
+        channels = np.concatenate(values).swapaxes(0, 1)
+        means[name] = channels.reshape(len(channels), -1).mean(axis=1)
+    return means
 
 
 def mean_cosine(first: FloatArray, second: FloatArray) -> float:

@@ -1,6 +1,7 @@
 """From a model in transformers' format to an ONNX graph. Only this module needs PyTorch."""
 
 import inspect
+import json
 import logging
 import warnings
 from collections.abc import Iterator
@@ -97,6 +98,12 @@ def _quietly() -> Iterator[None]:
 
 def _load(folder: Path) -> Any:
     """Return the vision model in a folder, without its head. No code from the folder runs."""
+    model_type = json.loads((folder / "config.json").read_bytes()).get("model_type")
+    if model_type not in transformers.CONFIG_MAPPING:
+        raise ValueError(
+            f"transformers does not know its type, {model_type!r}, and a model's own code is never "
+            "run. Upgrade transformers, or export the model to ONNX and give that file."
+        )
     model, report = transformers.AutoModel.from_pretrained(
         folder,
         use_safetensors=True,

@@ -1,0 +1,280 @@
+"""A pretrained network's layers as raw features."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+from skl2emg._compute import FloatArray
+from skl2emg._engine import (
+    FLAG,
+    NONE,
+    POSITIVE,
+    RUN_RULES,
+    Block,
+    Chain,
+    Description,
+    FeatureMap,
+    ItemList,
+    Levels,
+    Rule,
+    Stage,
+    as_tuple,
+    integer,
+    one_of,
+    several,
+)
+from skl2emg._features._images import Grey, ImageStep, Resize
+from skl2emg._features._networks._loading import load_network
+from skl2emg._features._networks._maps import HeldNetworkMap, NetworkMap
+from skl2emg._features._networks._network import USUAL_SIZE, Network
+from skl2emg._io import Region
+
+NETWORK = Rule(
+    lambda value: isinstance(value, str | os.PathLike) and os.fspath(value) != "",
+    "a Hugging Face name, a folder or an ONNX file",
+)
+_LAYER = Rule(lambda value: isinstance(value, Integral) and value is not True, "an integer")
+# A map of at most so many numbers is computed once and kept while its image is open.
+_MAX_HELD_NUMBERS = 2**23
+
+
+@dataclass(frozen=True)
+class _BandMeans(Stage):
+    """One band for each group of the input's bands: their mean."""
+
+    groups: tuple[tuple[int, ...], ...]
+
+    def describe(self, source: Description) -> Description:
+        return source.on(source.grid, len(self.groups), source.n_features)
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        means = [source.values[list(group)].mean(axis=0) for group in self.groups]
+        return source.device.xp.stack(means)
+
+
+def _equal_groups(n_bands: int, n_groups: int) -> tuple[tuple[int, ...], ...]:
+    """Cut the bands into equal runs. A band that a cut goes through is in both."""
+    return tuple(
+        tuple(range(n_bands * k // n_groups, math.ceil(n_bands * (k + 1) / n_groups)))
+        for k in range(n_groups)
+    )
+
+
+class NetworkFeatures(ImageStep):
+    """Take raw features from a pretrained network: from images to `FeatureMap` items.
+
+    It needs the ``networks`` extra. `fit` downloads and converts a network the first time, and the
+    fitted step holds it. See :ref:`networks`.
+
+    Parameters
+    ----------
+    model : str or path, default="facebook/dinov2-small"
+        A vision transformer or a convolutional network: its name on the Hugging Face hub, a folder
+        in transformers' format, or an ONNX file.
+    layers : int or tuple of int, default=-1
+        Layer 0 is the stem, and each block of a transformer or stage of a convolutional network is
+        one more. An ONNX file's layers are its outputs. Negative numbers count from the end.
+        Several layers come from one pass, and lie side by side on the grid of the finest.
+    size : int or None, default=224
+        Resize each image to about ``size * size`` pixels, in its own proportions. A network that
+        takes only one shape gets that shape. None keeps each image's magnification, and cuts a
+        large image into overlapping tiles.
+    scales : float or tuple of float, default=1.0
+        Further factors to resize the image by. Each gives one level of the map.
+    tile_size : int, default=336
+        With ``size=None``, the longest side that the network sees at once.
+    summary : bool, default=False
+        End every cell with what the last of ``layers`` says of the whole image or tile: its class
+        token or, if it has none, its mean.
+    bands : tuple of int, optional
+        The bands to show as red, green and blue. By default, an image that is neither grey nor
+        colour is shown by the mean of each third of its bands.
+    precision : {"auto", "float32"}, default="auto"
+        ``"auto"`` uses 8-bit integers if that leaves the network's features alike.
+    max_side : int, optional
+        With ``size=None``, shrink larger images to this longest side first.
+    channel_order, channel_axis, intensity_range
+        As in `RawFeatureBank`.
+    n_jobs, memory, verbose
+        For turning the items themselves into arrays. A later step uses its own. See :ref:`running`.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the network runs.
+
+    Attributes
+    ----------
+    network_ : dict
+        The network as an ONNX graph, with its normalisation and its layers.
+    layer_sizes_ : tuple of int
+        How many of a cell's features each of ``layers`` gives, and then the summary.
+    offset_, scale_, n_bands_
+        As in `RawFeatureBank`.
+
+    See Also
+    --------
+    GaussianPooler : One vector for each image, from a Gaussian of each layer.
+    RawFeatureBank : Hand-made raw features.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skl2emg import NetworkFeatures
+    >>> image = np.random.default_rng(0).random((300, 300))
+    >>> step = NetworkFeatures("facebook/dinov2-small", layers=(8, 12))
+    >>> np.asarray(step.fit_transform([image])[0]).shape  # doctest: +SKIP
+    (16, 16, 768)
+    """
+
+    _item_type = FeatureMap
+    _rules: ClassVar = {
+        "model": NETWORK,
+        "layers": _LAYER | several(_LAYER),
+        "size": integer(1) | NONE,
+        "scales": POSITIVE | several(POSITIVE),
+        "tile_size": integer(1),
+        "summary": FLAG,
+        "bands": several(integer(0)) | NONE,
+        "precision": one_of("auto", "float32"),
+        **RUN_RULES,
+    }
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = "facebook/dinov2-small",
+        *,
+        layers: int | Sequence[int] = -1,
+        size: int | None = USUAL_SIZE,
+        scales: float | Sequence[float] = 1.0,
+        tile_size: int = 336,
+        summary: bool = False,
+        bands: Sequence[int] | None = None,
+        precision: str = "auto",
+        max_side: int | None = None,
+        channel_order: str = "rgb",
+        channel_axis: int | None = None,
+        intensity_range: tuple[float, float] | None = None,
+        n_jobs: int | None = None,
+        memory: Any = None,
+        verbose: int = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.model = model
+        self.layers = layers
+        self.size = size
+        self.scales = scales
+        self.tile_size = tile_size
+        self.summary = summary
+        self.bands = bands
+        self.precision = precision
+        self.max_side = max_side
+        self.channel_order = channel_order
+        self.channel_axis = channel_axis
+        self.intensity_range = intensity_range
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.verbose = verbose
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Load the network, and learn the units of intensity from a sample of the images.
+
+        Parameters
+        ----------
+        X : list of images
+            Arrays, paths, PIL images or `MaskedImage` objects, of any sizes.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted step.
+        """
+        self._validate()
+        network = load_network(self.model, integers=self.precision == "auto")
+        layer_sizes = self._map(network).sizes
+        super().fit(X)
+        self.network_ = network.state()
+        self.layer_sizes_ = layer_sizes
+        return self
+
+    def _map(self, network: Network, kind: type[NetworkMap] = NetworkMap) -> NetworkMap:
+        """Return the stage that runs a network."""
+        n_layers = len(network.layers)
+        layers = as_tuple(self.layers)
+        if not all(-n_layers <= index < n_layers for index in layers):
+            raise ValueError(
+                f"layers must be from {-n_layers} to {n_layers - 1} for this network; got "
+                f"{self.layers!r}."
+            )
+        layers = tuple(index % n_layers for index in layers)
+        tile_size = int(self.tile_size) if self.size is None else None
+        return kind(network, layers, tile_size, bool(self.summary), self.device)
+
+    def transform(self, X: Any) -> ItemList:
+        """Return one lazy item for each image. Only the files' headers are read now.
+
+        Parameters
+        ----------
+        X : list of images
+            As in `fit`.
+
+        Returns
+        -------
+        list of FeatureMap
+            The items.
+        """
+        items = super().transform(X)
+        # The stage itself knows where the network runs.
+        settings = self._run_settings() | {"device": "cpu"}
+        for item in items:
+            item.run_settings = settings
+        return items
+
+    def _wanted_bands(self) -> int:
+        return self.n_bands_
+
+    def _shown_bands(self, n_seen: int) -> Chain:
+        """Return the stages from the training images' bands to those that the network sees."""
+        if self.bands is not None:
+            if len(self.bands) not in (1, n_seen) or max(self.bands) >= self.n_bands_:
+                raise ValueError(
+                    f"bands must be {n_seen} of the images' {self.n_bands_} bands, or one of them, "
+                    f"counted from 0; got {self.bands!r}."
+                )
+            return (_BandMeans(tuple((band,) for band in as_tuple(self.bands))),)
+        # One band stays one until the network's normalisation repeats it.
+        if self.n_bands_ in (1, n_seen):
+            return ()
+        return (Grey(),) if n_seen == 1 else (_BandMeans(_equal_groups(self.n_bands_, n_seen)),)
+
+    def _resized(self, image_shape: tuple[int, ...], scale: float, network: Network) -> list[int]:
+        """Return the shape at which the network sees an image."""
+        if self.size is None:
+            shrink = min(1.0, (self.max_side or math.inf) / max(image_shape))
+            if shrink * scale == 1:
+                return list(image_shape)
+            sides = [side * shrink for side in image_shape]
+        elif network.fixed_shape is not None:
+            sides = list(network.fixed_shape)
+        else:
+            zoom = self.size / math.sqrt(math.prod(image_shape))
+            # A thin image has one row of cells, and no more cells than a square one.
+            longest = self.size**2 / network.stride
+            sides = [min(side * zoom, longest) for side in image_shape]
+        unit = network.stride
+        return [unit * max(round(side * scale / unit), 1) for side in sides]
+
+    def _stages(self, image_shape: tuple[int, ...]) -> Chain:
+        network = Network.from_state(self.network_)
+        levels: list[Chain] = []
+        for scale in as_tuple(self.scales):
+            shape = tuple(self._resized(image_shape, scale, network))
+            stage = self._map(network)
+            n_numbers = math.prod(shape) / stage.stride**2 * sum(stage.sizes)
+            if self.size is not None or n_numbers <= _MAX_HELD_NUMBERS:
+                stage = self._map(network, HeldNetworkMap)
+            levels.append((stage,) if shape == image_shape else (Resize(shape), stage))
+        return (*self._shown_bands(network.n_bands), Levels(tuple(levels)))
