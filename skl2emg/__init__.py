@@ -36,11 +36,13 @@ from skl2emg._matching import (
 from skl2emg._mixtures import Mixture, MixtureExtractor
 from skl2emg._models import (
     ImageRetriever,
+    ImageVectorizer,
     L2EMGClassifier,
     MultiLabelClassifier,
     PerClassSplit,
     ScoreFusionClassifier,
     SREMDClassifier,
+    SREMDRegressor,
     class_evidence,
 )
 from skl2emg._transport import sr_emd, sr_emd_plan
@@ -59,6 +61,7 @@ __all__ = [
     "GaussianPooler",
     "GroundDistance",
     "ImageRetriever",
+    "ImageVectorizer",
     "KeypointDescriptorExtractor",
     "L2EMGClassifier",
     "LLCEncoder",
@@ -77,6 +80,7 @@ __all__ = [
     "SREMDKernel",
     "SREMDMetricLearner",
     "SREMDNystroem",
+    "SREMDRegressor",
     "ScoreFusionClassifier",
     "SpatialPyramidPooler",
     "VQEncoder",

@@ -51,6 +51,7 @@ CHAINS = [
     [*STEPS, s.MixtureDistance(), s.ExponentialKernel()],
     [s.L2EMGClassifier()],
     [s.SREMDClassifier()],
+    [s.ImageVectorizer(4)],
     [s.ImageRetriever(n_neighbors=3)],
     [
         s.ScoreFusionClassifier(
@@ -65,6 +66,7 @@ CHAINS = [
 ESTIMATORS = [
     *(chain[-1] for chain in CHAINS),
     s.KeypointDescriptorExtractor(),
+    s.SREMDRegressor(),
     s.MultiLabelClassifier(LinearSVC()),
 ]
 

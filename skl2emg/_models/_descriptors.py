@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
@@ -17,6 +18,10 @@ from skl2emg._features import (
 
 # A full covariance grows with the square of the bands, so a PCA reduces more than this.
 _MAX_BANDS = 10
+# The patch of L2EMG (Diag.) adds its own extent, so the SIFT below it is best small and sharp.
+_FINE_SIFT_SIZE = 8
+_FINE_SIFT_STEP = 4
+_FINE_SIFT_AXES = 40
 _SHARED_SETTINGS = (
     "channel_order",
     "channel_axis",
@@ -45,6 +50,12 @@ class Descriptor:
     def steps(self, n_bands: int) -> list[BaseEstimator]:
         """Return new steps that lead from images of so many bands to these descriptors."""
         raise NotImplementedError
+
+    def count(self, shape: tuple[float, ...]) -> int:
+        """Return about how many descriptors an image of this shape has."""
+        sides = np.outer(self.scales, shape)
+        per_axis = np.maximum((sides - self.patch_size) // self.step + 1, 1)
+        return int(per_axis.prod(axis=1).sum()) * (2 if self.mirror else 1)
 
     def _resizing(self) -> dict[str, Any]:
         return {"scales": self.scales, "min_side": self.min_side, "mirror": self.mirror}
@@ -84,6 +95,24 @@ class SpectralL2EMG(Descriptor):
             RawFeatureBank((values, "difference", "difference-2"), **self._resizing()),
             *reduction,
             LocalGaussianExtractor(self.patch_size, self.step),
+            LogEuclideanEmbedder(),
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiagonalL2EMG(Descriptor):
+    """L2EMG (Diag.) on fine RootSIFT. The patch and the step are in pixels, as for the others."""
+
+    def steps(self, n_bands: int) -> list[BaseEstimator]:
+        sift = RootSIFT(patch_size=_FINE_SIFT_SIZE, step=_FINE_SIFT_STEP, **self._resizing())
+        n_cells = (self.patch_size - _FINE_SIFT_SIZE) // _FINE_SIFT_STEP + 1
+        return [
+            *sift.steps(n_bands),
+            DescriptorPCA(_FINE_SIFT_AXES, max_descriptors=10_000),
+            # So few cells give noisy variances, whose logarithms need a higher floor.
+            LocalGaussianExtractor(
+                n_cells, self.step // _FINE_SIFT_STEP, covariance_type="diag", reg_covar=1e-4
+            ),
             LogEuclideanEmbedder(),
         ]
 

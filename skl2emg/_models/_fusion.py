@@ -93,36 +93,6 @@ def _best_blend(
     return weights / weights.sum(), best[n_classifiers:] / weights.sum()
 
 
-class ScoreClassifier(ClassifierMixin, Estimator):
-    """A classifier of images that predicts the class with the highest score."""
-
-    classes_: Array
-
-    def _encode(self, y: Any) -> Array:
-        """Set ``classes_``, and return each label's index in it."""
-        y = column_or_1d(y, warn=True)
-        check_classification_targets(y)
-        classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError(f"{type(self).__name__} needs at least two classes; got one class.")
-        self.classes_ = classes
-        return labels
-
-    def _scores(self, X: Any) -> Array:
-        raise NotImplementedError
-
-    def decision_function(self, X: Any) -> Array:
-        """Return (n_images, n_classes) scores; for two classes, (n_images,) for the second."""
-        check_is_fitted(self)
-        scores = self._scores(X)
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
-
-    def predict(self, X: Any) -> Array:
-        """Return the class of each image."""
-        check_is_fitted(self)
-        return self.classes_[self._scores(X).argmax(axis=1)]
-
-
 class ScoreFusionClassifier(ClassifierMixin, Estimator):
     """Add up the scores of several classifiers, with weights from cross-validation.
 

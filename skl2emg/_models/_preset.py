@@ -1,127 +1,260 @@
-"""What the presets share: kernel ridge regression on the best of a few blends of kernels."""
+"""What the presets share: from images to a training set of kernels, and to predictions."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy import linalg, special
-from sklearn.utils import check_consistent_length
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._compute import Array
-from skl2emg._engine import check_fits
-from skl2emg._io import listed
-from skl2emg._models._fusion import ScoreClassifier
-from skl2emg._models._recipes import Recipes
+from skl2emg._compute import FloatArray, IntArray
+from skl2emg._engine import (
+    IMAGE_RULES,
+    RUN_RULES,
+    SEED,
+    Estimator,
+    draw_seed,
+    fit_pipelines,
+    single_threaded,
+)
+from skl2emg._io import Source, as_sources, whole
+from skl2emg._models._descriptors import PipelineBuilder
+from skl2emg._models._feature_sets import N_SCORED_VIEWS, FeatureSet, Plan, Survey
+from skl2emg._models._fitted import Features, FittedSet, Head, describe, partition
+from skl2emg._models._framing import Frame, Framing, keep_field_of_view, keep_magnification
+from skl2emg._models._migration import migrated
+from skl2emg._models._training import TrainingSet, batches, count_landmarks, count_views, take_turns
 
-Blend = Mapping[str, float]
-
-# Held-out margins count as right or wrong over about this width, with targets of 0 and 1.
-_MARGIN_WIDTH = 0.05
-# For all the kernels, their blend and its inverse.
-_BYTES_PER_KERNEL_ENTRY = 80
-
-
-def _ridge(kernel: Array, labels: Array, alpha: float) -> tuple[Array, float]:
-    """Return the dual coefficients, and a smooth leave-one-image-out accuracy.
-
-    Rows are views of the images, view by view. Holding out a group g of rows changes its
-    residuals to (G_gg)^-1 coefficients_g, where G is the inverse of the regularised kernel.
-
-    The held-out fits get a free intercept, which is a rank-one change of G. A vocabulary makes its
-    training images' Fisher vectors sum to about zero, so without one the others would give the
-    held-out image's label away, whatever the features.
-    """
-    n, truth = len(labels), np.eye(labels.max() + 1)[labels]
-    n_views, targets = len(kernel) // n, truth - 1 / truth.shape[1]
-    kernel[np.diag_indices_from(kernel)] += alpha
-    inverse = linalg.inv(kernel, overwrite_a=True, check_finite=False)
-    tiled, sums = np.tile(targets, (n_views, 1)), inverse.sum(axis=1)
-    coefficients = inverse @ tiled
-    inverse -= np.outer(sums, sums / sums.sum())
-    own = inverse.reshape(n_views, n, n_views, n).diagonal(axis1=1, axis2=3).transpose(2, 0, 1)
-    centred = (inverse @ tiled).reshape(n_views, n, -1)
-    residuals = np.linalg.solve(own, centred.swapaxes(0, 1))
-    held_out = targets - residuals.mean(axis=1)
-    margins = held_out[truth == 1] - np.where(truth, -np.inf, held_out).max(axis=1)
-    return coefficients, special.expit(margins / _MARGIN_WIDTH).mean()
+Measure = Callable[[Head, Mapping[str, FittedSet], Features], FloatArray]
+"""Computes one value or row for each image, from its features."""
 
 
-class Preset(ScoreClassifier):
-    """The base of the presets."""
+class Preset(Estimator):
+    """The base of the models that blend kernels of several feature sets."""
 
-    def __init__(
-        self,
-        *,
-        alpha: float = 0.01,
-        max_side: int | None = 512,
-        channel_order: str = "rgb",
-        intensity_range: tuple[float, float] | None = None,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        memory: Any = None,
-        verbose: int = 0,
-        device: str = "cpu",
-    ) -> None:
-        self.alpha = alpha
-        self.max_side = max_side
-        self.channel_order = channel_order
-        self.intensity_range = intensity_range
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.memory = memory
-        self.verbose = verbose
-        self.device = device
+    blend: str
+    max_side: int | None
+    channel_order: str
+    channel_axis: int | None
+    random_state: Any
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn to classify images.
+    _plan: ClassVar[Plan]
+    _rules: ClassVar = {**IMAGE_RULES, **RUN_RULES, "random_state": SEED}
 
-        Parameters
-        ----------
-        X : list of images
-            Arrays, paths, PIL images or `MaskedImage` objects: grey, colour or multi-band.
-        y : array of shape (n_images,)
-            Class labels.
+    n_bands_: int
+    _framing: Framing | None
+    """None in models of the first two releases, which measure every image whole."""
+    _sets: dict[str, FittedSet]
+    _heads: list[Head]
+    """The main head, and then one for grey images if that needs colour."""
+
+    @property
+    def blend_(self) -> str:
+        return self._heads[0].blend
+
+    @property
+    def weights_(self) -> dict[str, float]:
+        return self._heads[0].weights
+
+    @property
+    def pipelines_(self) -> dict[str, Pipeline]:
+        return {name: self._sets[name].view(0) for name in self._heads[0].coefs}
+
+    @property
+    def zoom_(self) -> float:
+        check_is_fitted(self)
+        return 1.0 if self._framing is None else self._framing.zoom
+
+    def _sources(self, X: Any) -> list[Source]:
+        return as_sources(X, self.channel_order, self.channel_axis)
+
+    def _unfitted_copy(self) -> Any:
+        """Return a copy to fit, so that an error or Ctrl-C leaves this model as it was."""
+        self._validate()
+        return type(self)(**self.get_params(deep=False))
+
+    def _chosen_plan(self) -> Plan:
+        """Return the feature sets and the blends that the parameters ask for."""
+        plan = self._plan
+        if self.blend == "auto":
+            return plan
+        blend = plan.blends[self.blend]
+        kept = {
+            name: feature_set
+            for name, feature_set in plan.feature_sets.items()
+            if name in blend.weights or name == plan.always_measured
+        }
+        return plan._replace(feature_sets=kept, blends={self.blend: blend})
+
+    def _boxes(self, sources: Sequence[Source]) -> list[Source]:
+        """Crop each image to its valid pixels."""
+        sources = [source.for_bands(self.n_bands_) for source in sources]
+        return self._executor().apply(lambda source: source.cropped(), sources)
+
+    def _frames(self, sources: Sequence[Source]) -> list[Frame]:
+        if self._framing is None:
+            return [Frame([source], [whole(source.header.shape)]) for source in sources]
+        return self._frames_of(self._boxes(sources), self._framing)
+
+    def _frames_of(self, boxes: Sequence[Source], framing: Framing) -> list[Frame]:
+        # Only a model of colour images treats grey ones apart.
+        return self._executor().apply(partial(framing.frame, find_grey=self.n_bands_ == 3), boxes)
+
+    def _training_set(
+        self, plan: Plan, sources: Sequence[Source], strata: IntArray, *, all_images: bool = True
+    ) -> tuple[TrainingSet, IntArray]:
+        """Learn the framing and the pipelines, and describe the landmarks.
 
         Returns
         -------
-        self
-            The fitted classifier.
+        training : TrainingSet
+            Without ``all_images``, it has only a sample of a large set.
+        order : array of int
+            The index among the sources of each of its images.
         """
-        self._validate()
-        images = listed(X)
-        check_consistent_length(images, y)
-        fitted = type(self)(**self.get_params())  # An error or Ctrl-C leaves this one as it was.
-        fitted._fit(images, fitted._encode(y), Recipes(self, images))
-        self.__dict__.update(vars(fitted))
-        return self
+        self.n_bands_ = max(source.header.n_bands for source in sources)
+        seed = draw_seed(self.random_state)
+        order = take_turns(strata, seed, sample=not all_images)
+        boxes = self._boxes([sources[index] for index in order])
+        learn_framing = keep_magnification if plan.keeps_magnification else keep_field_of_view
+        self._framing = framing = learn_framing(boxes, self.max_side, plan.patch_size)
+        frames = self._frames_of(boxes, framing)
 
-    def _fit(self, images: list[Any], labels: Array, recipes: Recipes) -> None:
-        raise NotImplementedError
+        # The colours of some classes would tell nothing but that the others were shot in grey.
+        in_colour = order[[not frame.is_grey for frame in frames]]
+        uses_colour = self.n_bands_ > 1 and bool(np.isin(strata, strata[in_colour]).all())
+        feature_sets = {
+            name: feature_set
+            for name, feature_set in plan.feature_sets.items()
+            if uses_colour or not feature_set.needs_colour
+        }
+        may_meet_grey = uses_colour and self.n_bands_ == 3
+        n_landmarks = count_landmarks(len(frames), n_heads=2 if may_meet_grey else 1)
 
-    @staticmethod
-    def _check_size(n_images: int, n_rows: int, n_features: int = 0) -> None:
-        """Refuse a training set whose kernels and float32 features cannot fit."""
-        size = _BYTES_PER_KERNEL_ENTRY * n_rows**2 + 4 * n_images * n_features
-        remedy = "Fit fewer, or use a Pipeline with SREMDNystroem."
-        check_fits(size, f"Fitting {n_images:,} images", remedy)
+        sample = frames[: plan.n_fitted_images]
+        shapes = [framing.resized(frame.windows[0].header.shape) for frame in sample]
+        survey = Survey(
+            n_bands=self.n_bands_ if uses_colour else 1,
+            zoom=framing.zoom,
+            shape=tuple(np.median(shapes, axis=0)),
+            n_images=len(sample),
+            keeps_magnification=plan.keeps_magnification,
+        )
+        builder = PipelineBuilder(self, max_side=framing.max_side, random_state=seed)
+        n_views = min(count_views(len(frames)), plan.max_views)
+        fitted = {name: _build(one, builder, survey, n_views) for name, one in feature_sets.items()}
+        _fit_steps(feature_sets, fitted, frames, plan.n_fitted_images)
 
-    def _solve(
-        self, kernels: Mapping[str, Array], blends: Mapping[str, Blend], labels: Array
-    ) -> Array:
-        """Set ``blend_`` and ``weights_``, and return the dual coefficients.
+        training = TrainingSet(
+            feature_sets,
+            fitted,
+            frames,
+            n_landmarks=n_landmarks,
+            may_meet_grey=may_meet_grey,
+            executor=self._executor(),
+        )
+        return training, order
 
-        The first blend is the default. Another must beat it by more than one image's worth.
-        """
-        choices: list[Blend] = []
-        best = -np.inf
-        for name, blend in list(blends.items())[: 1 if np.bincount(labels).max() == 1 else None]:
-            total = sum(weight for part, weight in blend.items() if part in kernels)
-            weights = {part: weight / total for part, weight in blend.items() if part in kernels}
-            if weights and weights not in choices:
-                kernel = sum(weight * kernels[part] for part, weight in weights.items())
-                coefficients, score = _ridge(np.asarray(kernel, float), labels, self.alpha)
-                score += 0 if choices else 1 / len(labels)
-                choices.append(weights)
-                if score > best:
-                    best, chosen, self.blend_, self.weights_ = score, coefficients, name, weights
-        return chosen
+    def _keep(self, training: TrainingSet, heads: list[Head], order: IntArray) -> None:
+        """Store the heads, and as much of the feature sets as they use."""
+        # Only users read the dual coefficients, and they know the images in the order of X.
+        as_given = np.argsort(order[: training.n_landmarks])
+        self._heads = [replace(head, dual=head.dual[:, as_given]) for head in heads]
+        views = max((one.views for one in training.feature_sets.values()), key=len)
+        self.scales_ = views[: heads[0].n_views] or (1.0,)
+        self._sets = {}
+        for name, fitted in training.sets.items():
+            users = [head for head in heads if name in head.coefs or name in head.compared]
+            if users:
+                self._sets[name] = fitted.first_views(max(head.n_views for head in users))
+
+    def _head_numbers(self, frames: Sequence[Frame]) -> IntArray:
+        """Return which head predicts each image."""
+        return np.array([frame.is_grey for frame in frames]) * (len(self._heads) - 1)
+
+    def _by_own_head(
+        self, values: Sequence[FloatArray], training: TrainingSet, order: IntArray
+    ) -> FloatArray:
+        """Take each training image's row from its own head's values, in the order of X."""
+        own = np.array(values)[self._head_numbers(training.frames), np.arange(len(order))]
+        return own[np.argsort(order)]
+
+    def _running_sets(self, names: Sequence[str]) -> dict[str, FittedSet]:
+        """Return some feature sets, with this model's current settings for running."""
+        sets = {name: self._sets[name] for name in names}
+        return {
+            name: replace(one, pipeline=self._running(one.pipeline)) for name, one in sets.items()
+        }
+
+    def _evaluate(
+        self, X: Any, measure: Measure = Head.predict, *, for_typicality: bool = False
+    ) -> FloatArray:
+        """Measure each image with its own head, a batch at a time."""
+        check_is_fitted(self)
+        frames = self._frames(self._sources(X))
+        numbers = self._head_numbers(frames)
+        executor = self._executor()
+        parts = []
+        members = partition(numbers)
+        for some in members:
+            head = self._heads[numbers[some[0]]]
+            own_frames = [frames[index] for index in some]
+            sets = self._running_sets(head.compared if for_typicality else list(head.coefs))
+            scored = {
+                name: one.first_views(1 if for_typicality else len(head.coefs[name]))
+                for name, one in sets.items()
+            }
+            for batch in batches(0, len(own_frames)):
+                features = describe(scored, own_frames[batch], executor)
+                with single_threaded:
+                    parts.append(measure(head, sets, features))
+        return np.concatenate(parts)[np.argsort(np.concatenate(members))]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A saved model names only public classes.
+        state = dict(super().__getstate__())
+        if "_heads" in state:
+            state["_framing"] = None if self._framing is None else vars(self._framing)
+            state["_sets"] = {name: vars(one) for name, one in self._sets.items()}
+            state["_heads"] = [vars(head) for head in self._heads]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = migrated(state) if "pipelines_" in state else dict(state)
+        if "_heads" in state:
+            state["_framing"] = None if state["_framing"] is None else Framing(**state["_framing"])
+            state["_sets"] = {name: FittedSet(**one) for name, one in state["_sets"].items()}
+            state["_heads"] = [Head(**head) for head in state["_heads"]]
+        super().__setstate__(state)
+
+
+def _build(
+    feature_set: FeatureSet, builder: PipelineBuilder, survey: Survey, n_views: int
+) -> FittedSet:
+    """Return a feature set's pipeline, still to be fitted, with its views."""
+    pipeline = builder.chain(*feature_set.steps(survey))
+    scales = tuple(survey.zoom * view for view in feature_set.views[:n_views])
+    if scales:
+        # The steps learn from the views that predictions use. Later, each view sets its own scale.
+        pipeline[0].set_params(scales=scales[:N_SCORED_VIEWS])
+    return FittedSet(pipeline, scales or (None,))
+
+
+def _fit_steps(
+    feature_sets: Mapping[str, FeatureSet],
+    fitted: Mapping[str, FittedSet],
+    frames: Sequence[Frame],
+    n_images: int,
+) -> None:
+    """Fit the pipelines on the first images; those that need colour, on the first in colour."""
+    has_grey = any(frame.is_grey for frame in frames[:n_images])
+    apart = [name for name, one in feature_sets.items() if has_grey and one.needs_colour]
+    together = [name for name in feature_sets if name not in apart]
+    in_colour = [frame for frame in frames if not frame.is_grey]
+    for names, candidates in ((together, frames), (apart, in_colour)):
+        # One window of a huge field is as much as any other image gives.
+        windows = [frame.windows[len(frame.windows) // 2] for frame in candidates[:n_images]]
+        if names:
+            fit_pipelines([fitted[name].pipeline for name in names], windows)

@@ -1,0 +1,134 @@
+"""From ridge regression's scores to balanced scores and probabilities.
+
+Regression on class indicators favours the classes with many images. Where the classes are hard
+to tell apart, a class's score grows in proportion to its count n, and where they are easy, not at
+all. So scores are divided by ``n^power``, and probabilities are ``softmax(sharpness * scores)``.
+
+Both numbers are those that make the held-out scores likeliest, with a prior that decides where
+few images can be held out.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from skl2emg._compute import FloatArray
+from skl2emg._models._ridge import Problem
+
+# From 0.5 to 0.75 was best on textures, aerial tiles and scenes, with counts from 1:30 to 5:8.
+_USUAL_POWER = 0.65
+_POWER_DEVIATION = 0.15
+# The best sharpness of most data sets lies within a factor of 1.5 of their kernels' usual one.
+_LOG_SHARPNESS_DEVIATION = 0.4
+# The priors keep both numbers far inside these, which only bound the search.
+_LOG_SHARPNESS_BOUNDS = (-5, 10)
+_POWER_BOUNDS = (0, 1.5)
+# A class counts as present if its weight gives it the effect of this part of an image.
+_MIN_COUNT = 1e-3
+
+
+class Calibration(NamedTuple):
+    """Logits are ``sharpness * gains * scores``."""
+
+    gains: FloatArray
+    """Of shape (n_classes,)."""
+    sharpness: float
+    held_out_logits: FloatArray
+    """Of shape (n_images, n_classes)."""
+
+
+class HeldOutClasses:
+    """Judges the held-out scores of a problem whose targets are class indicators."""
+
+    def __init__(self, problem: Problem, alpha: float, usual_sharpness: float) -> None:
+        self._usual_sharpness = usual_sharpness
+        # A ridge that almost interpolates learns no more from an image for a larger weight.
+        effects = problem.weights * (1 + alpha) / (problem.weights + alpha)
+        contributions = problem.targets * effects[:, None]
+        in_group = np.zeros((problem.groups.max() + 1, problem.targets.shape[1]))
+        np.add.at(in_group, problem.groups, contributions)
+        counts = contributions.sum(axis=0)
+        remaining = counts - in_group[problem.groups]
+
+        # An image tests nothing if its class leaves the training set with it.
+        truth = problem.targets == 1
+        self._tested = (remaining[truth] > _MIN_COUNT) & (effects > _MIN_COUNT)
+        self._rivals = truth[self._tested].any(axis=0)
+        self._truth = truth[self._tested][:, self._rivals]
+        self._weights = self._balanced(problem.weights[self._tested])
+
+        self._counts = np.maximum(counts, _MIN_COUNT)
+        # Of shape (n_images, n_classes): by what factor a class is larger with an image's group.
+        self._shortfalls = self._counts / np.where(remaining > _MIN_COUNT, remaining, self._counts)
+
+    @property
+    def can_judge(self) -> bool:
+        """Whether two classes have images that can be held out."""
+        return bool(np.count_nonzero(self._rivals) >= 2)
+
+    def _balanced(self, weights: FloatArray) -> FloatArray:
+        """Give each class the same weight, and all of them that of their effective number."""
+        if len(weights) == 0:
+            return weights
+        shares = weights / (self._truth @ (weights @ self._truth))
+        return shares * shares.sum() / (shares @ shares)
+
+    def _judged(self, scores: FloatArray) -> FloatArray:
+        return scores[self._tested][:, self._rivals]
+
+    def _surprise(self, scores: FloatArray, log_sharpness: float) -> float:
+        """Return the negative log posterior of a sharpness, for scores that are `_judged`."""
+        logs = special.log_softmax(np.exp(log_sharpness) * scores, axis=1)
+        deviation = (log_sharpness - np.log(self._usual_sharpness)) / _LOG_SHARPNESS_DEVIATION
+        return float(deviation**2 / 2 - self._weights @ logs[self._truth])
+
+    def _fit_power(self, held_out: FloatArray) -> float:
+        # The counts are those of the whole set. Without its own image a class is always a little
+        # rarer, and a large power would seem to gain from that.
+        counts = self._counts[self._rivals]
+        if counts.min() == counts.max():
+            return _USUAL_POWER
+        scores = self._judged(held_out)
+
+        def surprise(point: FloatArray) -> float:
+            log_sharpness, power = point
+            prior = ((power - _USUAL_POWER) / _POWER_DEVIATION) ** 2 / 2
+            gains = _gains(counts, power)
+            return prior + self._surprise(scores * gains, log_sharpness)
+
+        start = [np.log(self._usual_sharpness), _USUAL_POWER]
+        return float(
+            optimize.minimize(surprise, start, bounds=[_LOG_SHARPNESS_BOUNDS, _POWER_BOUNDS]).x[1]
+        )
+
+    def _fit_sharpness(self, scores: FloatArray) -> optimize.OptimizeResult:
+        return optimize.minimize_scalar(
+            partial(self._surprise, self._judged(scores)),
+            bounds=_LOG_SHARPNESS_BOUNDS,
+            options={"xatol": 1e-8},
+        )
+
+    def log_likelihood(self, held_out: FloatArray) -> float:
+        """Return how well balanced scores explain the classes, at the best sharpness."""
+        gains = _gains(self._counts, _USUAL_POWER) * self._shortfalls**_USUAL_POWER
+        return -float(self._fit_sharpness(held_out * gains).fun)
+
+    def calibrate(self, held_out: FloatArray) -> Calibration:
+        """Learn the gains and the sharpness. With one image a class, they are the usual ones."""
+        power = self._fit_power(held_out) if self.can_judge else _USUAL_POWER
+        gains = _gains(self._counts, power)
+        sharpness = self._usual_sharpness
+        if self.can_judge:
+            # New images meet whole classes, so the sharpness is for scores that are made up to
+            # those in full. Otherwise two labels a class would give far too little confidence.
+            sharpness = float(np.exp(self._fit_sharpness(held_out * gains * self._shortfalls).x))
+        logits = sharpness * held_out * gains * self._shortfalls**power
+        return Calibration(gains, sharpness, logits)
+
+
+def _gains(counts: FloatArray, power: float) -> FloatArray:
+    """Return the factor on each class's score. Their geometric mean is 1."""
+    logs = np.log(counts)
+    return np.exp(-power * (logs - logs.mean()))

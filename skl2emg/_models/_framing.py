@@ -1,0 +1,146 @@
+"""Which part of an image a preset looks at, and at what size."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from skl2emg._compute import BoolArray
+from skl2emg._io import Region, Source, whole
+
+# Sets of smaller images are enlarged to this shorter side, so that every scale has patches.
+_MIN_TYPICAL_SIDE = 96
+# A field is measured whole up to this many times the largest area that max_side allows.
+_MAX_FIELD = 4
+# A larger one is sampled by this many windows, which add up to that area.
+_N_WINDOWS = 9
+# A square of this many patches across, with this share of valid pixels, holds a valid patch.
+_SAFE_PATCHES = 4 / 3
+_SAFE_COVER = 0.7
+
+
+class Frame(NamedTuple):
+    """What is measured of one image."""
+
+    windows: list[Source]
+    """The box around its valid pixels, or a few parts of a huge one."""
+    regions: list[Region]
+    """Where the windows lie in that box."""
+    is_grey: bool = False
+    least_scale: float = 0.0
+    """No view shrinks it further, because a thin mask would be left without a valid patch."""
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How images are brought to the size at which a model was fitted.
+
+    An image is first shrunk to ``max_side``, and then resized by ``zoom``. The models' first steps
+    do both.
+    """
+
+    zoom: float
+    max_side: int | None
+    max_area: int | None
+    """An image with more pixels is sampled by windows."""
+    patch_size: int
+    """The largest patch, which must fit into the resized image."""
+
+    def resized(self, shape: tuple[int, ...]) -> tuple[float, ...]:
+        """Return the shape that an image is measured at."""
+        shrink = min(1.0, (self.max_side or math.inf) / max(shape))
+        return tuple(length * shrink * self.zoom for length in shape)
+
+    def frame(self, box: Source, *, find_grey: bool) -> Frame:
+        """Check an image that is already cropped to its valid pixels, and choose its windows."""
+        self._check_size(box)
+        valid = box.read().valid if box.header.may_lack_data else None
+        regions = [whole(box.header.shape)]
+        if self.max_area is not None and math.prod(box.header.shape) > self.max_area:
+            regions = _spread_regions(box.header.shape, valid, self.max_area)
+        least_scale = 0.0
+        if valid is not None:
+            least_scale = max(_least_scale(valid[region], self.patch_size) for region in regions)
+        windows = [box.cropped(region) for region in regions]
+        return Frame(windows, regions, find_grey and box.is_grey(), least_scale)
+
+    def _check_size(self, box: Source) -> None:
+        shape = box.header.shape
+        # The steps enlarge an image by the zoom, but never shrink it below a patch.
+        factor = max(1.0, min(self.resized(shape)) / min(shape))
+        least_side = math.ceil(self.patch_size / factor - 1e-9)
+        if min(shape) < least_side:
+            where = " where it holds data" if box.header.may_lack_data else ""
+            raise ValueError(
+                f"{box.name} is {shape[0]}x{shape[1]}{where}; this model needs at least "
+                f"{least_side}x{least_side}."
+            )
+
+
+def keep_magnification(boxes: Sequence[Source], max_side: int | None, patch_size: int) -> Framing:
+    """Learn one factor for all images: that which brings the median one within ``max_side``."""
+    if max_side is None:
+        return Framing(1.0, None, None, patch_size)
+    longest_side = float(np.median([max(box.header.shape) for box in boxes]))
+    zoom = min(1.0, max_side / longest_side)
+    return Framing(zoom, None, round(_MAX_FIELD * (max_side / zoom) ** 2), patch_size)
+
+
+def keep_field_of_view(boxes: Sequence[Source], max_side: int | None, patch_size: int) -> Framing:
+    """Learn a size that no image exceeds: the largest training image's, within ``max_side``."""
+    shapes = np.array([box.header.shape for box in boxes])
+    zoom = max(1.0, _MIN_TYPICAL_SIDE / float(np.median(shapes.min(axis=1))))
+    longest_side = int(shapes.max())
+    if max_side is not None:
+        longest_side = min(longest_side, math.ceil(max_side / zoom))
+    return Framing(zoom, longest_side, None, patch_size)
+
+
+def _least_scale(valid: BoolArray, patch_size: int) -> float:
+    """Return how far a masked image can be shrunk, in steps of half an octave. 0 is no limit."""
+    # Of shape (height + 1, width + 1): the valid pixels above and to the left of each corner.
+    totals = cv2.integral(valid.astype(np.uint8))
+    for n_steps in itertools.count(1):
+        side = round(_SAFE_PATCHES * patch_size * 2 ** (n_steps / 2))
+        clipped = min(side, *valid.shape)
+        rows = totals[clipped:] - totals[:-clipped]
+        if (rows[:, clipped:] - rows[:, :-clipped]).max() < _SAFE_COVER * clipped**2:
+            return 2 ** (-(n_steps - 1) / 2)
+        if clipped < side:
+            break
+    return 0.0
+
+
+def _window_starts(length: int, side: int) -> list[int]:
+    """Return the starts of the fewest windows that cover an axis."""
+    return np.linspace(0, length - side, math.ceil(length / side)).astype(int).tolist()
+
+
+def _fullest(regions: list[Region], valid: BoolArray) -> list[Region]:
+    """Drop the windows that hold less than half as much data as the best."""
+    counts = [np.count_nonzero(valid[region]) for region in regions]
+    least_count = max(counts) / 2
+    return [region for region, count in zip(regions, counts) if count >= least_count]
+
+
+def _spread_regions(shape: tuple[int, ...], valid: BoolArray | None, max_area: int) -> list[Region]:
+    """Return a few windows that are spread over the valid part of a huge field."""
+    side = math.isqrt(max_area // _N_WINDOWS)
+    height, width = shape
+    n_rows = min(side, height)
+    n_columns = min(side, width)
+    regions: list[Region] = [
+        (slice(top, top + n_rows), slice(left, left + n_columns))
+        for top in _window_starts(height, n_rows)
+        for left in _window_starts(width, n_columns)
+    ]
+    if valid is not None:
+        regions = _fullest(regions, valid)
+    # One window from each ninth of the list. Even steps could put them all in one column.
+    rng = np.random.default_rng(0)
+    strata = np.array_split(np.arange(len(regions)), min(_N_WINDOWS, len(regions)))
+    return [regions[rng.choice(stratum)] for stratum in strata]
