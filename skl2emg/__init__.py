@@ -43,6 +43,7 @@ from skl2emg._models import (
     ScoreFusionClassifier,
     SREMDClassifier,
     SREMDRegressor,
+    TextureSegmenter,
     class_evidence,
 )
 from skl2emg._transport import sr_emd, sr_emd_plan
@@ -83,6 +84,7 @@ __all__ = [
     "SREMDRegressor",
     "ScoreFusionClassifier",
     "SpatialPyramidPooler",
+    "TextureSegmenter",
     "VQEncoder",
     "class_evidence",
     "datasets",

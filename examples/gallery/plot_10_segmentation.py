@@ -1,38 +1,37 @@
 """
-Segmenting a mosaic
-===================
+Segmenting from scribbles
+=========================
 
-Train on the top halves of three photographs, and label a mosaic of their bottom halves with a
-sliding window.
+Three scribbles on one mosaic of brick, grass and gravel are enough to label every pixel of another
+mosaic, which is cut from other parts of the photographs.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
 from skimage import data
-from sklearn.pipeline import make_pipeline
-from sklearn.svm import LinearSVC
 
 import skl2emg as s
 
 textures = np.array([data.brick(), data.grass(), data.gravel()])
-tiles = [tile for texture in textures for tile in s.datasets.tile_image(texture[:256], 32)[0]]
-model = make_pipeline(
-    s.RawFeatureBank(),
-    s.LocalGaussianExtractor(8),
-    s.LogEuclideanEmbedder(),
-    s.FisherVectorEncoder(16, 32),
-    LinearSVC(),
-).fit(tiles, np.repeat([0, 1, 2], len(tiles) // 3))
-
+names = {1: "brick", 2: "grass", 3: "gravel"}
 rows, columns = np.indices((256, 512))
-truth = np.where(np.hypot(rows - 128, columns - 256) < 90, 0, 1 + (columns + rows > 384))
-mosaic = np.choose(truth, textures[:, 256:])
-windows, grid = s.datasets.tile_image(mosaic, 32, 8)
-predicted = model.predict(windows).reshape(grid)
-print(f"accuracy: {np.mean(predicted == truth[16:-15:8, 16:-15:8]):.1%}")
 
-_, (top, bottom) = plt.subplots(2, figsize=(7, 7), layout="constrained")
-top.imshow(mosaic, cmap="gray")
-top.set_axis_off()
-s.plotting.plot_map(mosaic, predicted, bottom, margin=12, cmap="viridis")
+# The training image has three stripes, and a wavy scribble down each. 0 means "no label".
+stripes = columns // 171
+training_image = np.choose(stripes, textures[:, :256])
+on_scribble = np.abs(columns % 171 - 85 - 50 * np.sin(rows / 18)) < 3
+scribbles = np.where(on_scribble, stripes + 1, 0)
+
+truth = np.where(np.hypot(rows - 128, columns - 256) < 90, 1, 2 + (columns + rows > 384))
+image = np.choose(truth - 1, textures[:, 256:])
+
+model = s.TextureSegmenter(unlabeled=0).fit([training_image], [scribbles])
+[labels] = model.predict([image])
+print(f"mean IoU: {model.score([image], [truth]):.1%}")
+
+_, (top, bottom) = plt.subplots(2, figsize=(8, 7), layout="constrained")
+s.plotting.plot_segmentation(training_image, scribbles, top, unlabeled=0, names=names, alpha=1)
+s.plotting.plot_segmentation(image, labels, bottom, names=names)
+top.set_title("Scribbles")
+bottom.set_title("A new image")
 plt.show()

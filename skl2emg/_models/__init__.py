@@ -6,6 +6,7 @@ from skl2emg._models._fusion import ScoreFusionClassifier
 from skl2emg._models._multilabel import MultiLabelClassifier
 from skl2emg._models._regressor import SREMDRegressor
 from skl2emg._models._retrieval import ImageRetriever
+from skl2emg._models._segmentation import TextureSegmenter
 from skl2emg._models._splitter import PerClassSplit
 from skl2emg._models._vectorizer import ImageVectorizer
 
@@ -18,5 +19,6 @@ __all__ = [
     "SREMDClassifier",
     "SREMDRegressor",
     "ScoreFusionClassifier",
+    "TextureSegmenter",
     "class_evidence",
 ]

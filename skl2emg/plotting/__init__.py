@@ -4,6 +4,7 @@ This needs Matplotlib, which the ``plot`` extra installs.
 """
 
 from skl2emg.plotting._results import plot_evidence, plot_map, plot_neighbors
+from skl2emg.plotting._segmentation import plot_segmentation
 from skl2emg.plotting._steps import plot_components, plot_cues, plot_descriptors, plot_flow
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "plot_flow",
     "plot_map",
     "plot_neighbors",
+    "plot_segmentation",
 ]

@@ -1,0 +1,350 @@
+"""The estimator."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skl2emg._compute import Array, FloatArray, IntArray
+from skl2emg._engine import (
+    IMAGE_RULES,
+    POSITIVE,
+    RUN_RULES,
+    SEED,
+    Chain,
+    Estimator,
+    Item,
+    Rule,
+    Stage,
+    between,
+    draw_seed,
+    one_of,
+    plan_reduction,
+    single_threaded,
+)
+from skl2emg._features import Grey, RawFeatureBank
+from skl2emg._io import Source, as_sources
+from skl2emg._models._outputs import prepare_outputs
+from skl2emg._models._segmentation._labels import Marks, draw_marks, read_label_maps
+from skl2emg._models._segmentation._panel import Panel
+from skl2emg._models._segmentation._stages import (
+    Cut,
+    Gather,
+    Logits,
+    Probabilities,
+    Winner,
+    region_side,
+)
+from skl2emg._models._segmentation._training import Examples, fit_panel
+
+_LABEL = Rule(lambda value: isinstance(value, int | np.integer), "a whole number")
+# Wider smoothing would need margins as large as the regions themselves.
+_MAX_SMOOTHING = 64
+
+
+class TextureSegmenter(Estimator):
+    """Give every pixel a class, learned from scribbles, clicks or whole label maps.
+
+    Three ridge regressions score each pixel: one on its own bands, one on the local Gaussians of
+    small patches, whose votes are smoothed, and one on cues and local Gaussians up to 80 pixels
+    across. Labels that were held out decide how much each counts. How common each class is comes
+    from the training images, not from how much of it was labelled.
+
+    Parameters
+    ----------
+    unlabeled : int, None or "auto", default="auto"
+        The value of pixels without a label: 0 for scribbles from napari or ilastik. None makes
+        every value a class, as in a mask whose background is 0. ``"auto"`` is None, but refuses
+        maps that hold 0 or -1, which could mean either. Masked, transparent and NaN pixels never
+        have a label.
+    smoothing : float, default=16
+        The standard deviation, in pixels, over which the votes on texture are smoothed; up to 64.
+        Raise it for large regions of coarse texture. The other scores are never smoothed.
+    alpha : float, default=1.0
+        A factor on the penalties of the regressions. Raise it if many labels are wrong.
+    channel_order, channel_axis, intensity_range
+        As in `RawFeatureBank`.
+    random_state : int, RandomState or None, default=0
+        Draws the pixels to learn from.
+    n_jobs, memory, verbose, device
+        See :doc:`/guide/running`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in ascending order.
+    nodata_label_ : int
+        What `predict` gives pixels without data. It is ``unlabeled`` if that is a number, and else
+        0 unless that is a class. Then it is -1, or the largest free value of an unsigned type.
+    n_bands_ : int
+        The bands of the training images.
+
+    See Also
+    --------
+    DefectDetector : Maps of what is unusual, learned without labels.
+    skl2emg.plotting.plot_segmentation : Draw a result over its image.
+
+    References
+    ----------
+    .. [1] M. Saerens, P. Latinne and C. Decaestecker, "Adjusting the outputs of a classifier to
+       new a priori probabilities: a simple procedure", Neural Computation 14(1), 2002.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skl2emg import TextureSegmenter
+    >>> truth = np.ones((96, 128), np.uint8)
+    >>> truth[:, 64:] = 2
+    >>> image = np.random.default_rng(0).normal(0.5, np.where(truth == 1, 0.03, 0.1))
+    >>> scribbles = np.zeros_like(truth)
+    >>> scribbles[10:86, 30] = 1
+    >>> scribbles[10:86, 100] = 2
+    >>> model = TextureSegmenter(unlabeled=0).fit([image], [scribbles])
+    >>> model.predict([image])[0].shape
+    (96, 128)
+    >>> model.score([image], [truth]) > 0.9
+    True
+    """
+
+    _rules: ClassVar = {
+        "unlabeled": _LABEL | one_of(None, "auto"),
+        "smoothing": between(0, _MAX_SMOOTHING),
+        "alpha": POSITIVE,
+        "random_state": SEED,
+        **IMAGE_RULES,
+        **RUN_RULES,
+    }
+
+    def __init__(
+        self,
+        unlabeled: int | str | None = "auto",
+        *,
+        smoothing: float = 16,
+        alpha: float = 1.0,
+        channel_order: str = "rgb",
+        channel_axis: int | None = None,
+        intensity_range: tuple[float, float] | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        memory: Any = None,
+        verbose: int = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.unlabeled = unlabeled
+        self.smoothing = smoothing
+        self.alpha = alpha
+        self.channel_order = channel_order
+        self.channel_axis = channel_axis
+        self.intensity_range = intensity_range
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.verbose = verbose
+        self.device = device
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the classes from labelled pixels.
+
+        Parameters
+        ----------
+        X : list of images
+            Arrays, paths, PIL images or `MaskedImage` objects, of any sizes.
+        y : list of label maps
+            For each image, an array or a file of its height and width, with a whole number for
+            each pixel. Some may have no label at all.
+
+        Returns
+        -------
+        self
+            The fitted model.
+        """
+        self._validate()
+        sources = self._sources(X)
+        bands = RawFeatureBank("bands", intensity_range=self.intensity_range).fit(sources)
+        _check_bands(sources, bands.n_bands_)
+        seed = draw_seed(self.random_state)
+        side = region_side(bands.n_bands_)
+        label_maps = read_label_maps(y, sources, self.unlabeled)
+        classes, marks = draw_marks(label_maps, side, np.random.default_rng(seed))
+        marked = [sources[image] for image in marks]
+        items = bands.transform(marked)
+
+        def learn(stages: Chain) -> dict[str, Any]:
+            by_image = self._gather(items, (*stages, Cut(side)), list(marks.values()))
+            _check_classes_have_data(by_image, classes)
+            rng = np.random.default_rng(seed)
+            with single_threaded:
+                panel = fit_panel(by_image, None, self.alpha, float(self.smoothing), rng)
+            return panel.to_state()
+
+        # A model of colour images gets a second panel, for images that turn out to be grey.
+        if bands.n_bands_ != 3:
+            panels = {"bands": learn(())}
+        elif all(source.is_grey() for source in marked):
+            panels = {"grey": learn((Grey(),))}
+        else:
+            panels = {"bands": learn(()), "grey": learn((Grey(),))}
+
+        self.nodata_label_ = _nodata_label(classes, self.unlabeled)
+        self.classes_ = classes
+        self.n_bands_ = bands.n_bands_
+        self._bands = bands
+        self._panels = panels
+        return self
+
+    def predict(self, X: Any, out: Any = None) -> list[Array]:
+        """Label every pixel.
+
+        Parameters
+        ----------
+        X : list of images
+            As in `fit`.
+        out : list of arrays, optional
+            For each image, where to write its labels, region by region: an array, a memory map, a
+            Zarr array, or anything else that has a ``shape`` and takes slices.
+
+        Returns
+        -------
+        list of arrays of shape (height, width)
+            Values of `classes_`, and `nodata_label_` where an image has no data.
+        """
+        check_is_fitted(self)
+        dtype = self.classes_.dtype
+        if not np.iinfo(dtype).min <= self.nodata_label_ <= np.iinfo(dtype).max:
+            dtype = np.result_type(dtype, np.min_scalar_type(self.nodata_label_))
+        labels = np.array([*self.classes_, self.nodata_label_], dtype)
+        sources = self._sources(X)
+        outs = prepare_outputs(out, sources, (), labels)
+        items = self._items(sources, Winner(labels[:-1]))
+        self._executor().map_into(items, outs, self.nodata_label_)
+        return outs
+
+    def predict_proba(self, X: Any, out: Any = None) -> list[FloatArray]:
+        """Estimate the probability of each class at every pixel.
+
+        Parameters
+        ----------
+        X : list of images
+            As in `fit`.
+        out : list of arrays, optional
+            As in `predict`, with one more axis for the classes.
+
+        Returns
+        -------
+        list of float32 arrays of shape (height, width, n_classes)
+            In the order of `classes_`, and NaN where an image has no data.
+        """
+        check_is_fitted(self)
+        sources = self._sources(X)
+        examples = np.array([0.5, np.nan], np.float32)
+        outs = prepare_outputs(out, sources, (len(self.classes_),), examples)
+        self._executor().map_into(self._items(sources, Probabilities()), outs)
+        return outs
+
+    def score(self, X: Any, y: Any) -> float:
+        """Return the mean over the classes of the intersection over union (IoU).
+
+        The pixels of all images count together, if they have both data and a label. A class that
+        is neither true nor predicted at any of them is left out.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`.
+
+        Returns
+        -------
+        float
+            From 0 to 1.
+        """
+        check_is_fitted(self)
+        sources = self._sources(X)
+        intersections: Counter[int] = Counter()
+        areas: Counter[int] = Counter()
+        label_maps = read_label_maps(y, sources, self.unlabeled)
+        for truth, predicted in zip(label_maps, self.predict(sources)):
+            counted = truth.labelled & (predicted != self.nodata_label_)
+            areas += _count(truth.values[counted]) + _count(predicted[counted])
+            intersections += _count(predicted[counted & (predicted == truth.values)])
+        if not areas:
+            raise ValueError("No pixel has both data and a label, so there is nothing to score.")
+        return float(np.mean([intersections[k] / (areas[k] - intersections[k]) for k in areas]))
+
+    def _sources(self, X: Any) -> list[Source]:
+        self._validate()
+        return as_sources(X, self.channel_order, self.channel_axis)
+
+    def _gather(
+        self, items: Sequence[Item], stages: Chain, marks: Sequence[Marks]
+    ) -> list[list[Examples]]:
+        """Return the examples of each image."""
+        plans = [
+            plan_reduction([Item(item.source, _chain(item) + stages)], Gather(own, self.smoothing))
+            for item, own in zip(items, marks)
+        ]
+        return [examples for [examples] in self._executor().carry_out(plans)]
+
+    def _items(self, sources: Sequence[Source], last: Stage) -> list[Item]:
+        """Return items that end with a stage on each pixel's logits."""
+        sources = [source.for_bands(self.n_bands_) for source in sources]
+        _check_bands(sources, self.n_bands_)
+        cut = Cut(region_side(max(self.n_bands_, len(self.classes_))))
+        panels = {kind: Panel.from_state(state) for kind, state in self._panels.items()}
+        items = []
+        for source, item in zip(sources, self._bands.transform(sources)):
+            as_grey = "bands" not in panels or ("grey" in panels and source.is_grey())
+            panel = panels["grey" if as_grey else "bands"]
+            stages = (*_chain(item), *([Grey()] if as_grey else []), cut, Logits(panel))
+            items.append(Item(item.source, (*stages, last)))
+        return items
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+def _chain(item: Item) -> Chain:
+    """Return the stages of an item's only level."""
+    return item.describe()[0].chain
+
+
+def _count(labels: IntArray) -> Counter[int]:
+    values, counts = np.unique(labels, return_counts=True)
+    return Counter(dict(zip(values.tolist(), counts.tolist())))
+
+
+def _check_bands(sources: Sequence[Source], n_bands: int) -> None:
+    """Raise unless all images have some number of bands. Grey and colour may be mixed."""
+    for source in sources:
+        found = source.for_bands(n_bands).header.n_bands
+        if found != n_bands and {found, n_bands} != {1, 3}:
+            raise ValueError(
+                f"{source.name} has {found} bands, but the training images have {n_bands}. All "
+                "images need the same bands."
+            )
+
+
+def _check_classes_have_data(by_image: Sequence[Sequence[Examples]], classes: IntArray) -> None:
+    seen = [k for image in by_image for examples in image for k in np.unique(examples.classes)]
+    lost = np.setdiff1d(np.arange(len(classes)), seen)
+    if len(lost):
+        raise ValueError(
+            f"The labels {classes[lost].tolist()} lie only on pixels without data. Label other "
+            "pixels with them or, if they stand for no data, set them to the value of unlabeled."
+        )
+
+
+def _nodata_label(classes: IntArray, unlabeled: int | str | None) -> int:
+    """Return a value that is no class, and that the labels' type holds if it can."""
+    if not isinstance(unlabeled, str | None):
+        return int(unlabeled)
+    if 0 not in classes:
+        return 0
+    label = -1 if classes.dtype.kind == "i" else np.iinfo(classes.dtype).max
+    while label in classes:
+        label -= 1
+    return label
