@@ -21,7 +21,6 @@ from skl2emg._io._pixels import (
     whole,
     widened,
 )
-from skl2emg._io._samples import full_scale
 from skl2emg._io._sources import Source
 from skl2emg._io._units import Units
 
@@ -40,7 +39,6 @@ __all__ = [
     "check_no_masks",
     "check_not_split",
     "find_images",
-    "full_scale",
     "learn_units",
     "listed",
     "read_label_map",
