@@ -44,7 +44,7 @@ def test_groups_that_span_classes_are_split_exactly_when_they_can_be(rng):
         splits = s.PerClassSplit(2, 3).split(y, y, groups)
         outcomes.add(has_a_split(y, groups, 2))
         if not has_a_split(y, groups, 2):
-            with pytest.raises(ValueError, match="whole groups.*Lower n_train"):
+            with pytest.raises(ValueError, match=r"whole groups.*Lower n_train"):
                 next(splits)
             continue
         for train, test in splits:
