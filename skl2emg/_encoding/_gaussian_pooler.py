@@ -18,7 +18,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._compute import FloatArray
+from skl2emg._compute import FloatArray, device_of
 from skl2emg._encoding._evidence import spread_over_image
 from skl2emg._engine import (
     NONE,
@@ -162,11 +162,13 @@ class _Terms(CellStage):
         return source.with_features(1)
 
     def apply(self, batch: FloatArray) -> FloatArray:
+        device = device_of(batch)
+        batch = device.download(batch)
         terms = np.zeros(batch.shape[1:])
         for group, form in zip(self.groups, self.forms):
             points = group.points(batch)
             terms += np.vecdot(points @ form, points) if group.is_gaussian else points @ form
-        return terms[None]
+        return device.xp.asarray(terms[None])
 
 
 class GaussianPooler(ReducingStep, ArrayStep):
@@ -330,7 +332,8 @@ class GaussianPooler(ReducingStep, ArrayStep):
         The root of M is M^(-1/2) M. With the first factor held, it is a mean over the cells.
         """
         groups = self._groups()
-        [moments] = Executor(self.n_jobs).reduce([item], _Moments(groups))
+        executor = self._executor()
+        [moments] = executor.reduce([item], _Moments(groups))
         by_group = np.split(weights, np.cumsum(self.lengths_[:-1], dtype=int))
         forms = []
         for group, moment, form in zip(groups, moments, by_group):
@@ -341,7 +344,7 @@ class GaussianPooler(ReducingStep, ArrayStep):
                 form = (upper + upper.T) / 2 @ _power(moment, -0.5)
             forms.append(form)
         stage = _Terms(groups, tuple(forms))
-        [terms] = Executor(self.n_jobs).map(extend([item], (stage,)), np.float64, fill=0)
+        [terms] = executor.map(extend([item], (stage,)), np.float64, fill=0)
         return spread_over_image(terms, item.source.header.shape) / terms.valid.sum()
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from skl2emg._compute import FloatArray, IntArray
-from skl2emg._models._feature_sets import OWN_SCALE, Blend
+from skl2emg._models._feature_sets import GREY, OWN_SCALE, Blend
 from skl2emg._models._ridge import Problem, Solution
 from skl2emg._models._training import Choice, TrainingSet
 
@@ -51,11 +51,16 @@ def list_choices(
     training: TrainingSet, blends: Mapping[str, Blend], alpha: float, *, with_colour: bool
 ) -> list[Choice]:
     """Return the distinct blends of the kernels at hand, in order."""
+
+    def is_usable(part: str) -> bool:
+        return part in training.kernels and (with_colour or not training.is_of_colour(part))
+
     choices: dict[tuple[tuple[str, float], ...], Choice] = {}
     for name, blend in blends.items():
         kept = {}
-        for part, weight in blend.weights.items():
-            if part in training.kernels and (with_colour or not training.is_of_colour(part)):
+        for wanted, weight in blend.weights.items():
+            part = wanted if is_usable(wanted) else GREY + wanted
+            if is_usable(part):
                 has_views = part + OWN_SCALE in training.kernels
                 kept[part + OWN_SCALE if blend.keeps_scale and has_views else part] = weight
         total = sum(kept.values())

@@ -1,5 +1,6 @@
 """What the two classifiers share, which is all but their feature sets."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -55,6 +56,7 @@ class PresetClassifier(ClassifierMixin, Preset):
         self,
         *,
         alpha: float = 0.01,
+        network: str | os.PathLike[str] | None = None,
         blend: str = "auto",
         class_weight: str | Mapping[Any, float] | None = "balanced",
         max_side: int | None = 512,
@@ -68,6 +70,7 @@ class PresetClassifier(ClassifierMixin, Preset):
         device: str = "cpu",
     ) -> None:
         self.alpha = alpha
+        self.network = network
         self.blend = blend
         self.class_weight = class_weight
         self.max_side = max_side
@@ -143,7 +146,7 @@ class PresetClassifier(ClassifierMixin, Preset):
         self, sources: Sequence[Source], problem: Problem, log_priors: FloatArray
     ) -> FloatArray:
         """Fit on images of positive weight, and return their held-out probabilities."""
-        plan = self._chosen_plan()
+        plan = self._chosen_plan(sources)
         labels = problem.targets.argmax(axis=1)
         training, order = self._training_set(plan, sources, labels)
         problem = problem.take(order)

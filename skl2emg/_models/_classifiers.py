@@ -22,6 +22,9 @@ class L2EMGClassifier(PresetClassifier):
     ----------
     alpha : float, default=0.01
         The ridge, for a kernel with a unit diagonal.
+    network : str or path, optional
+        A pretrained network, such as ``"facebook/dinov2-small"``, whose Gaussians join the blend.
+        ``blend`` then names only the hand-made part. See :ref:`networks`.
     blend : str, default="auto"
         ``"balanced"``, ``"texture"``, ``"invariant"``, ``"colourless"`` or ``"spectral"``.
         ``"auto"`` takes the first, unless another is clearly better on held-out training images.
@@ -102,6 +105,9 @@ class SREMDClassifier(PresetClassifier):
     ----------
     alpha : float, default=0.01
         The ridge, for a kernel with a unit diagonal.
+    network : str or path, optional
+        A pretrained network, such as ``"facebook/dinov2-small"``, whose Gaussians join the blend.
+        ``blend`` then names only the hand-made part. See :ref:`networks`.
     blend : str, default="auto"
         ``"texture"``, ``"invariant"``, ``"colourless"``, ``"scene"``, ``"spectral"`` or
         ``"fixed-scale"``. ``"auto"`` takes the first, unless another is clearly better on held-out

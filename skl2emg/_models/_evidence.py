@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from skl2emg._compute import FloatArray, device_of
 from skl2emg._encoding import (
     FisherVectorEncoder,
+    GaussianPooler,
     Pyramid,
     SpatialPyramidPooler,
     fisher_evidence,
@@ -104,7 +105,10 @@ def _window_map(
     total = np.zeros(window.header.shape)
     for name, coefs in head.coefs.items():
         fitted = sets[name].first_views(len(coefs))
-        if sets[name].landmarks is None:
+        if isinstance(fitted.pipeline[-1], GaussianPooler):
+            [cells] = fitted.pipeline[:-1].transform([window])
+            total += fitted.pipeline[-1]._evidence(cells, coefs[0, index])
+        elif sets[name].landmarks is None:
             placed = _fisher_map(fitted.pipeline, window, coefs[0, index])
             total += 0 if placed is None else placed
         elif isinstance(fitted.pipeline[-1], MixtureExtractor):

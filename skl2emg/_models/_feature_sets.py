@@ -46,6 +46,8 @@ class FeatureSet:
     """Factors for the first step's ``scales``. Each view of an image is a training sample."""
     needs_colour: bool = False
     """Whether a grey image would mislead it. Such images are predicted without it."""
+    stands_in: bool = False
+    """Whether it only replaces, for grey images, the set whose name is its own without `GREY`."""
 
     def steps(self, survey: Survey) -> list[BaseEstimator]:
         """Return new steps from images to rows of features, or to mixtures of one Gaussian."""
@@ -150,6 +152,8 @@ def fixed_scale_first(blends: Mapping[str, Blend]) -> dict[str, Blend]:
     return dict(sorted(blends.items(), key=lambda item: not item[1].keeps_scale))
 
 
+GREY = "grey "
+"""Starts the name of a feature set or kernel that stands in for one that needs colour."""
 LAYOUT = " layout"
 """Ends the name of the kernel of a Fisher vector's regions."""
 OWN_SCALE = " at its own scale"

@@ -1,5 +1,6 @@
 """What the presets share: from images to a training set of kernels, and to predictions."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from skl2emg._compute import FloatArray, IntArray
 from skl2emg._engine import (
     IMAGE_RULES,
+    NONE,
     RUN_RULES,
     SEED,
     Estimator,
@@ -19,12 +21,14 @@ from skl2emg._engine import (
     fit_pipelines,
     single_threaded,
 )
+from skl2emg._features import NETWORK
 from skl2emg._io import Source, as_sources, whole
 from skl2emg._models._descriptors import PipelineBuilder
 from skl2emg._models._feature_sets import N_SCORED_VIEWS, FeatureSet, Plan, Survey
 from skl2emg._models._fitted import Features, FittedSet, Head, describe, partition
 from skl2emg._models._framing import Frame, Framing, keep_field_of_view, keep_magnification
 from skl2emg._models._migration import migrated
+from skl2emg._models._network_sets import with_network
 from skl2emg._models._training import TrainingSet, batches, count_landmarks, count_views, take_turns
 
 Measure = Callable[[Head, Mapping[str, FittedSet], Features], FloatArray]
@@ -34,6 +38,7 @@ Measure = Callable[[Head, Mapping[str, FittedSet], Features], FloatArray]
 class Preset(Estimator):
     """The base of the models that blend kernels of several feature sets."""
 
+    network: str | os.PathLike[str] | None
     blend: str
     max_side: int | None
     channel_order: str
@@ -41,7 +46,8 @@ class Preset(Estimator):
     random_state: Any
 
     _plan: ClassVar[Plan]
-    _rules: ClassVar = {**IMAGE_RULES, **RUN_RULES, "random_state": SEED}
+    _rules: ClassVar = {"network": NETWORK | NONE, **IMAGE_RULES, **RUN_RULES, "random_state": SEED}
+    _defaults_of_older_releases: ClassVar = {"network": None}
 
     n_bands_: int
     _framing: Framing | None
@@ -75,18 +81,19 @@ class Preset(Estimator):
         self._validate()
         return type(self)(**self.get_params(deep=False))
 
-    def _chosen_plan(self) -> Plan:
+    def _chosen_plan(self, sources: Sequence[Source]) -> Plan:
         """Return the feature sets and the blends that the parameters ask for."""
         plan = self._plan
         if self.blend == "auto":
-            return plan
+            return with_network(plan, self.network, sources)
         blend = plan.blends[self.blend]
         kept = {
             name: feature_set
             for name, feature_set in plan.feature_sets.items()
             if name in blend.weights or name == plan.always_measured
         }
-        return plan._replace(feature_sets=kept, blends={self.blend: blend})
+        plan = plan._replace(feature_sets=kept, blends={self.blend: blend})
+        return with_network(plan, self.network, sources)
 
     def _boxes(self, sources: Sequence[Source]) -> list[Source]:
         """Crop each image to its valid pixels."""
@@ -125,12 +132,13 @@ class Preset(Estimator):
         # The colours of some classes would tell nothing but that the others were shot in grey.
         in_colour = order[[not frame.is_grey for frame in frames]]
         uses_colour = self.n_bands_ > 1 and bool(np.isin(strata, strata[in_colour]).all())
+        may_meet_grey = uses_colour and self.n_bands_ == 3
         feature_sets = {
             name: feature_set
             for name, feature_set in plan.feature_sets.items()
             if uses_colour or not feature_set.needs_colour
+            if may_meet_grey or not (uses_colour and feature_set.stands_in)
         }
-        may_meet_grey = uses_colour and self.n_bands_ == 3
         n_landmarks = count_landmarks(len(frames), n_heads=2 if may_meet_grey else 1)
 
         sample = frames[: plan.n_fitted_images]

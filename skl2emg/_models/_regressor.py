@@ -1,5 +1,6 @@
 """Numbers from images."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -53,6 +54,9 @@ class SREMDRegressor(MultiOutputMixin, RegressorMixin, Preset):
     ----------
     alpha : float or "auto", default="auto"
         The ridge, for a kernel with a unit diagonal. ``"auto"`` learns one from 0.001 to 1.
+    network : str or path, optional
+        A pretrained network, such as ``"facebook/dinov2-small"``, whose Gaussians join the blend.
+        ``blend`` then names only the hand-made part. See :ref:`networks`.
     blend : str, default="auto"
         As in `SREMDClassifier`. ``"auto"`` starts from ``"fixed-scale"``, because many quantities
         change with magnification.
@@ -102,6 +106,7 @@ class SREMDRegressor(MultiOutputMixin, RegressorMixin, Preset):
         self,
         *,
         alpha: float | str = "auto",
+        network: str | os.PathLike[str] | None = None,
         blend: str = "auto",
         max_side: int | None = 512,
         channel_order: str = "rgb",
@@ -114,6 +119,7 @@ class SREMDRegressor(MultiOutputMixin, RegressorMixin, Preset):
         device: str = "cpu",
     ) -> None:
         self.alpha = alpha
+        self.network = network
         self.blend = blend
         self.max_side = max_side
         self.channel_order = channel_order
@@ -160,7 +166,7 @@ class SREMDRegressor(MultiOutputMixin, RegressorMixin, Preset):
 
     def _fit(self, sources: Sequence[Source], problem: Problem) -> FloatArray:
         """Fit on images of positive weight, and return their held-out predictions."""
-        plan = self._chosen_plan()
+        plan = self._chosen_plan(sources)
         first_target = problem.targets[:, 0]
         edges = np.linspace(first_target.min(), first_target.max(), _N_STRATA, endpoint=False)
         training, order = self._training_set(plan, sources, np.digitize(first_target, edges))

@@ -19,7 +19,7 @@ def with_typicalities(head: Head, training: TrainingSet, groups: IntArray) -> He
     compared = tuple(
         name
         for name, one in training.feature_sets.items()
-        if one.kernel == "distance" and (needs_colour or not one.needs_colour)
+        if one.kernel == "distance" and not (one.stands_in if needs_colour else one.needs_colour)
     )
     # A head that keeps to one scale must find an image of another scale strange.
     keeps_scale = head.n_views == 1

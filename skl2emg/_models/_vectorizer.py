@@ -1,5 +1,6 @@
 """Short vectors from images, without labels."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -56,6 +57,9 @@ class ImageVectorizer(ArrayStep, Preset):
     ----------
     n_components : int, default=64
         The length of a vector. With no more training images than that, the last entries are 0.
+    network : str or path, optional
+        A pretrained network, such as ``"facebook/dinov2-small"``, whose Gaussians join the blend.
+        ``blend`` then names only the hand-made part. See :ref:`networks`.
     blend : str, default="auto"
         As in `SREMDClassifier`. ``"auto"`` is ``"fixed-scale"``, which keeps fine and coarse
         grains apart. With ``"texture"``, magnification matters less.
@@ -105,6 +109,7 @@ class ImageVectorizer(ArrayStep, Preset):
         self,
         n_components: int = 64,
         *,
+        network: str | os.PathLike[str] | None = None,
         blend: str = "auto",
         max_side: int | None = 512,
         channel_order: str = "rgb",
@@ -117,6 +122,7 @@ class ImageVectorizer(ArrayStep, Preset):
         device: str = "cpu",
     ) -> None:
         self.n_components = n_components
+        self.network = network
         self.blend = blend
         self.max_side = max_side
         self.channel_order = channel_order
@@ -189,7 +195,7 @@ class ImageVectorizer(ArrayStep, Preset):
 
     def _fit(self, sources: Sequence[Source]) -> tuple[TrainingSet, IntArray]:
         fitted = self._unfitted_copy()
-        plan = self._chosen_plan()
+        plan = self._chosen_plan(sources)
         [(name, blend), *_] = fixed_scale_first(plan.blends).items()
         n_views = 1 if blend.keeps_scale else N_SCORED_VIEWS
         plan = plan._replace(blends={name: blend}, max_views=n_views)

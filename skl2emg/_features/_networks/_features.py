@@ -89,9 +89,9 @@ class NetworkFeatures(ImageStep):
     summary : bool, default=False
         End every cell with what the last of ``layers`` says of the whole image or tile: its class
         token or, if it has none, its mean.
-    bands : tuple of int, optional
-        The bands to show as red, green and blue. By default, an image that is neither grey nor
-        colour is shown by the mean of each third of its bands.
+    bands : tuple of int or "grey", optional
+        The bands to show as red, green and blue, or any image's grey level. By default, an image
+        that is neither grey nor colour is shown by the mean of each third of its bands.
     precision : {"auto", "float32"}, default="auto"
         ``"auto"`` uses 8-bit integers if that leaves the network's features alike.
     max_side : int, optional
@@ -135,7 +135,7 @@ class NetworkFeatures(ImageStep):
         "scales": POSITIVE | several(POSITIVE),
         "tile_size": integer(1),
         "summary": FLAG,
-        "bands": several(integer(0)) | NONE,
+        "bands": several(integer(0)) | one_of("grey", None),
         "precision": one_of("auto", "float32"),
         **RUN_RULES,
     }
@@ -149,7 +149,7 @@ class NetworkFeatures(ImageStep):
         scales: float | Sequence[float] = 1.0,
         tile_size: int = 336,
         summary: bool = False,
-        bands: Sequence[int] | None = None,
+        bands: Sequence[int] | str | None = None,
         precision: str = "auto",
         max_side: int | None = None,
         channel_order: str = "rgb",
@@ -233,11 +233,13 @@ class NetworkFeatures(ImageStep):
             item.run_settings = settings
         return items
 
-    def _wanted_bands(self) -> int:
-        return self.n_bands_
+    def _wanted_bands(self) -> int | None:
+        return None if isinstance(self.bands, str) else self.n_bands_
 
     def _shown_bands(self, n_seen: int) -> Chain:
         """Return the stages from the training images' bands to those that the network sees."""
+        if isinstance(self.bands, str):
+            return ()
         if self.bands is not None:
             if len(self.bands) not in (1, n_seen) or max(self.bands) >= self.n_bands_:
                 raise ValueError(

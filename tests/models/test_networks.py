@@ -1,0 +1,141 @@
+"""``network=`` on the models, with a tiny random network."""
+
+import io
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+import tiny_networks
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+import skl2emg as s
+from skl2emg._features import Network
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    return tiny_networks.transformer(tmp_path_factory.mktemp("network") / "net.onnx")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_usual_size():
+    """Show the network 64x64 pixels, which is many times as quick."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("skl2emg._models._network_sets.USUAL_SIZE", 64)
+        yield
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The shape of each image that a network is run on."""
+    shapes = []
+    run = Network.run
+
+    def counted(network, image, *arguments):
+        shapes.append(image.shape)
+        return run(network, image, *arguments)
+
+    monkeypatch.setattr(Network, "run", counted)
+    return shapes
+
+
+def tinted(tiles):
+    return [np.dstack([tile, tile * 0.8, tile * 0.6]) / 255 for tile in tiles]
+
+
+def network_share(model):
+    return sum(weight for name, weight in model.weights_.items() if "network" in name)
+
+
+@pytest.fixture(scope="module", params=[s.SREMDClassifier, s.L2EMGClassifier])
+def classifier(request, network, textures):
+    tiles, labels = textures
+    return request.param(network=network).fit(tiles[::4], labels[::4])
+
+
+def test_a_classifier_predicts_from_one_pass(classifier, textures, passes):
+    tiles, labels = textures
+    assert network_share(classifier) > 0.1
+    assert classifier.score(tiles[1::2], labels[1::2]) > 0.8
+    assert len(passes) == len(tiles[1::2])
+
+
+def test_a_saved_classifier_holds_its_network_once(classifier, textures):
+    graph = classifier.pipelines_["grey network"][0].network_["graph"]
+    joblib.dump(classifier, stream := io.BytesIO())
+    assert stream.getvalue().count(graph) == 1
+    assert b"skl2emg._" not in stream.getvalue()
+    loaded = pickle.loads(pickle.dumps(classifier))
+    tiles = textures[0][:3]
+    assert_allclose(
+        loaded.decision_function(tiles[2:]), classifier.decision_function(tiles)[2:], 1e-4
+    )
+
+
+def test_evidence_sums_to_the_score_and_finds_its_texture(classifier, textures):
+    tiles, labels = textures
+    image = np.hstack([tiles[1], tiles[-1]])
+    evidence = s.class_evidence(classifier, image, labels[1])
+    assert_allclose(evidence.sum(), classifier.decision_function([image])[0, 0], atol=1e-4)
+    assert evidence[:, :64].sum() > evidence[:, 64:].sum()
+
+
+def test_an_unknown_image_is_not_typical(classifier, rng):
+    assert classifier.score_samples([rng.integers(0, 256, (64, 64), np.uint8)]) == [0]
+
+
+def test_a_wider_field_keeps_its_magnification(network, textures, passes):
+    tiles, labels = textures
+    model = s.SREMDClassifier(network=network).fit(tiles[::8], labels[::8])
+    passes.clear()
+    model.predict([np.tile(tiles[1], (2, 3))])
+    assert passes == [(1, 128, 192)]
+
+
+def test_a_model_of_colours_takes_grey_images_as_a_model_of_greys_does(network, textures, passes):
+    tiles, labels = textures
+    colours = tinted(tiles)
+    greys = [image @ [0.299, 0.587, 0.114] for image in colours]
+    # With one image a class, both keep the default blend.
+    model = s.SREMDClassifier(network=network).fit(colours[::8], labels[::8])
+    expected = clone(model).fit(greys[::8], labels[::8]).decision_function(greys[1::4])
+    passes.clear()
+    assert_allclose(model.decision_function(greys[1::4]), expected, atol=0.01)
+    model.predict(colours[:1])
+    assert [shape[0] for shape in passes] == [1] * len(expected) + [3]
+
+
+def unseen_bands(rng, labels):
+    """Return images whose classes differ only in what the mean of two bands hides."""
+    images = rng.normal(0.5, 0.1, (len(labels), 48, 48, 6))
+    shifts = 0.1 * labels[:, None, None]
+    images[..., 4] += shifts
+    images[..., 5] -= shifts
+    return list(images)
+
+
+def test_bands_that_the_network_cannot_see_still_count(network, rng):
+    labels = np.arange(24) % 2
+    images = unseen_bands(rng, labels)
+    for n_known in (2, 8):
+        model = s.SREMDClassifier(network=network).fit(images[:n_known], labels[:n_known])
+        assert model.score(images[8:], labels[8:]) == 1
+
+
+def test_the_regressor(network, rng):
+    contrasts = rng.uniform(0.02, 0.15, 30)
+    images = [rng.normal(0.5, contrast, (48, 48)) for contrast in contrasts]
+    model = s.SREMDRegressor(network=network).fit(images[:20], contrasts[:20])
+    assert model.score(images[20:], contrasts[20:]) > 0.9
+
+
+def test_the_vectorizer(network, textures):
+    tiles, labels = textures
+    model = s.ImageVectorizer(4, network=network)
+    vectors = model.fit_transform(tinted(tiles))
+    assert network_share(model) > 0.5
+    assert_allclose(model.transform(tinted(tiles[:2])), vectors[:2], atol=1e-4)
+    distances = np.linalg.norm(vectors[:, None] - vectors, axis=2)
+    assert np.mean(labels[np.argsort(distances)[:, 1]] == labels) > 0.8
