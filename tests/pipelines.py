@@ -26,3 +26,10 @@ def fisher(*last, **running):
 def matching(*last, **running):
     steps = s.MixtureExtractor(2, **running), s.SREMDKernel(**running)
     return make_pipeline(*descriptor_steps(), *steps, *last)
+
+
+def both(images, **running):
+    return np.c_[
+        fisher(**running).fit_transform(images),
+        matching(**running).fit_transform(images),
+    ]

@@ -71,6 +71,9 @@ ESTIMATORS = [
 ]
 
 
+PUBLIC_CLASSES = [getattr(s, n) for n in s.__all__ if inspect.isclass(getattr(s, n))]
+
+
 def name(x):
     return type(x[-1] if isinstance(x, list) else x).__name__
 
@@ -171,6 +174,11 @@ def test_bad_parameters_are_named(case):
     for parameter in estimator.get_params(deep=False):
         with pytest.raises(ValueError, match=parameter):
             clone(estimator).set_params(**{parameter: -1.5}).fit(X, y)
+
+
+@pytest.mark.parametrize("kind", PUBLIC_CLASSES, ids=lambda kind: kind.__name__)
+def test_the_source_of_a_public_class_can_be_looked_up(kind):
+    assert f"class {kind.__name__}" in inspect.getsource(kind)
 
 
 def test_empty_input_raises(case):

@@ -16,52 +16,11 @@ from skl2emg._compute import Array, get_device
 from skl2emg._engine._executor import Executor, Plan
 from skl2emg._engine._items import Item
 from skl2emg._engine._rules import (
-    FLAG,
-    IMAGE_RULES,
-    NONE,
-    POSITIVE,
     RUN_RULES,
-    SEED,
     Rule,
-    between,
-    integer,
-    one_of,
-    several,
 )
 from skl2emg._engine._values import as_items
 from skl2emg._io import listed
-from skl2emg.geometry import EMBEDDINGS
-
-# A name means the same in every estimator that has it.
-_RULES = {
-    **RUN_RULES,
-    **IMAGE_RULES,
-    "random_state": SEED,
-    "C": POSITIVE,
-    "covariance_type": one_of("full", "diag"),
-    "embedding": one_of("auto", *EMBEDDINGS),
-    "gamma": POSITIVE,
-    "ground": one_of("spd", "product", None),
-    "lam": POSITIVE,
-    "max_descriptors": integer(1),
-    "max_iter": integer(1),
-    "min_side": integer(1) | NONE,
-    "mirror": FLAG,
-    "n_components": integer(1),
-    "n_neighbors": integer(1),
-    "n_words": integer(1),
-    "normalize": FLAG,
-    "patch_size": integer(2) | several(integer(2)),
-    "pca_components": integer(1) | NONE,
-    "psd": FLAG,
-    "reg_covar": POSITIVE,
-    "scales": POSITIVE | several(POSITIVE),
-    "step": integer(1),
-    "theta": between(0, 1) | NONE,
-    "tol": between(0, np.inf),
-    "whiten": FLAG,
-}
-_RUN_SETTINGS = ("n_jobs", "memory", "verbose", "device")
 
 
 @cache
@@ -93,7 +52,7 @@ class Estimator(BaseEstimator):
         return merged
 
     def _validate(self) -> None:
-        rules = _RULES | self._inherited("_rules")
+        rules = self._inherited("_rules")
         for name in _parameter_names(type(self)):
             value = getattr(self, name)
             rule = rules.get(name)
@@ -103,7 +62,7 @@ class Estimator(BaseEstimator):
                 )
 
     def _run_settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _RUN_SETTINGS if hasattr(self, name)}
+        return {name: getattr(self, name) for name in RUN_RULES if hasattr(self, name)}
 
     def _executor(self) -> Executor:
         return Executor(**self._run_settings(), label=type(self).__name__)

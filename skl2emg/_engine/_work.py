@@ -6,7 +6,7 @@ work is cut, the chunks' values are combined one by one and in order, so it neve
 
 import math
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice, takewhile
@@ -30,8 +30,10 @@ _MAX_TASK_COST = 2**25
 _MAX_UNSHARED_PIXELS = 2**14
 # With fewer, a worker idles for long while another finishes the last.
 _TASKS_PER_WORKER = 16
-# A stack's widest node holds at most this many numbers, to stay in cache.
-_MAX_STACK_NUMBERS = 2**19
+# A stack's widest node should hold about this many numbers, to stay in cache. A few images are
+# stacked even so, which saves more time in the interpreter than it loses there.
+_STACK_NUMBERS = 2**18
+_MIN_STACK_IMAGES = 4
 _MAX_STACK_IMAGES = 64
 # What a user's function costs is not known. It counts as this many numbers for each pixel.
 _OPAQUE_FOOTPRINT = 64
@@ -200,13 +202,14 @@ def _operation_key(job: Job) -> tuple[int, int]:
 
 def _by_image(jobs: Sequence[Job]) -> list[list[int]]:
     """Return the numbers of each image's jobs. An image that is listed twice counts as two."""
-    repeats: Counter[Hashable] = Counter()
-    by_image: dict[Hashable, list[int]] = defaultdict(list)
+    images: dict[Hashable, int] = {}
+    repeats: dict[tuple[int, ...], int] = defaultdict(int)
+    by_image: dict[tuple[int, int], list[int]] = defaultdict(list)
     for number, job in enumerate(jobs):
-        identity = job.item.source.identity
-        key = (identity, _operation_key(job))
+        image = images.setdefault(job.item.source.identity, number)
+        key = (image, *_operation_key(job))
         repeats[key] += 1
-        by_image[identity, repeats[key]].append(number)
+        by_image[image, repeats[key]].append(number)
     return list(by_image.values())
 
 
@@ -242,7 +245,7 @@ def _most_stacked(sizes: Sequence[_Size]) -> int:
     # rounded differently.
     if widest > MAX_WHOLE_BATCH_NUMBERS or any(size.is_opaque for size in sizes):
         return 1
-    return min(_MAX_STACK_NUMBERS // widest, _MAX_STACK_IMAGES)
+    return min(max(_STACK_NUMBERS // widest, _MIN_STACK_IMAGES), _MAX_STACK_IMAGES)
 
 
 def _count_parts(source: Readable, size: _Size, task_cost: float, workers: Workers) -> int:

@@ -1,7 +1,7 @@
 """What happens to an image before any feature is measured: its units, its bands and its scales."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -50,8 +50,11 @@ class CheckedSource:
         self._units = units
         self.name = source.name
         self.header = source.header
-        self.identity = (source.identity, units)
         self.reads_regions = source.reads_regions
+
+    @property
+    def identity(self) -> Hashable:
+        return self._source.identity, self._units
 
     def read(self, region: Region | None = None) -> Pixels:
         return self._units.read(self._source, region)
