@@ -9,7 +9,8 @@ from scipy import ndimage
 from sklearn.metrics import precision_recall_curve
 from sklearn.utils import check_array
 
-from skl2emg._compute import Array, BoolArray, FloatArray, IntArray
+from skl2emg._compute import Array, BoolArray, FloatArray
+from skl2emg._engine import signed_labels
 from skl2emg._io import read_mask
 
 __all__ = [
@@ -91,15 +92,6 @@ def _peaks_on_diagonal(matrix: Array) -> bool:
     """
     unit_diagonal = np.allclose(matrix.diagonal(), 1)
     return bool(unit_diagonal and matrix.min() < 1 and np.isclose(matrix.max(), 1))
-
-
-def signed_labels(labels: ArrayLike) -> IntArray:
-    """Return multi-label targets as 1, -1 and 0 for difficult. Without any -1, 0 means absent."""
-    values = np.asarray(labels)
-    if not np.isin(values, (-1, 0, 1)).all():
-        raise ValueError("Labels must be 1 (present), -1 (absent) or 0 (difficult), or 1 and 0.")
-    signed = values.astype(int).reshape(len(values), -1)  # (n_images, n_labels)
-    return signed if (signed < 0).any() else 2 * signed - 1
 
 
 def voc_mean_average_precision(y_true: ArrayLike, y_score: ArrayLike) -> float:

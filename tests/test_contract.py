@@ -36,6 +36,7 @@ CHAINS = [
             s.FisherVectorEncoder(3, 5),
             s.VQEncoder(8),
             s.LLCEncoder(8),
+            s.GaussianPooler(3),
         )
     ),
     [*STEPS[:3], s.VQEncoder(8), s.SpatialPyramidPooler()],

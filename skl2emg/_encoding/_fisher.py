@@ -249,7 +249,7 @@ class FisherVectorEncoder(Encoder):
         if self.pca_mean_ is None:
             # Scores are expanded in float32, so without a PCA the data still needs centring.
             projection = Projection(self.weights_ @ self.means_, None)
-            means = self.means_ - projection.mean
+            means: FloatArray = self.means_ - projection.mean
         else:
             projection = Projection(self.pca_mean_, self.pca_axes_)
             means = self.means_.copy()

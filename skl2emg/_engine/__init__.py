@@ -46,6 +46,7 @@ from skl2emg._engine._stages import (
     check_width,
     naming,
 )
+from skl2emg._engine._targets import signed_labels
 from skl2emg._engine._threads import single_threaded
 from skl2emg._engine._training import plan_axes, plan_sample
 from skl2emg._engine._values import Descriptors, FeatureMap, PlacedItem, as_items
@@ -113,6 +114,7 @@ __all__ = [
     "plan_sample",
     "several",
     "shape_of",
+    "signed_labels",
     "single_threaded",
     "transform_pipelines",
     "within",

@@ -24,7 +24,7 @@ from skl2emg._engine._stages import (
     batches_of,
     naming,
 )
-from skl2emg._io import Pixels, Region
+from skl2emg._io import Pixels, Region, both
 
 # An output that several stages read is kept if it has at most this many numbers. A larger one is
 # computed again for each, so that memory stays flat.
@@ -212,7 +212,7 @@ class _HeldNode(_StageNode):
         if self.description.finite:
             return valid
         finite = np.isfinite(whole.device.download(self._keep())).all(axis=(0, 1))
-        return finite if valid is None else finite & valid
+        return both(valid, np.asarray(finite))
 
 
 class Root(Node):

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cache
 from typing import Any, ClassVar, Self
@@ -24,9 +24,9 @@ from skl2emg._io import listed
 
 
 @cache
-def _parameter_names(kind: type) -> list[str]:
+def _parameter_names(constructor: Callable[..., None]) -> list[str]:
     """List a constructor's parameters. ``get_params`` takes as long as a small image does."""
-    return list(inspect.signature(kind).parameters)
+    return list(inspect.signature(constructor).parameters)[1:]
 
 
 def configured(step: Any, settings: dict[str, Any]) -> Any:
@@ -53,9 +53,9 @@ class Estimator(BaseEstimator):
 
     def _validate(self) -> None:
         rules = self._inherited("_rules")
-        for name in _parameter_names(type(self)):
-            value = getattr(self, name)
+        for name in _parameter_names(type(self).__init__):
             rule = rules.get(name)
+            value = getattr(self, name, None)
             if rule is not None and not rule.holds(value):
                 raise ValueError(
                     f"{name} of {type(self).__name__} must be {rule.text}; got {value!r}."
@@ -201,7 +201,7 @@ def fit_together(steps: Sequence[DescriptorLearner], inputs: Sequence[Any]) -> N
         step._validate()
         plans.append(step._plan_fit(as_items(X, step)))
     for step, attributes in zip(steps, steps[0]._executor().carry_out(plans)):
-        vars(step).update(attributes)
+        step.__dict__.update(attributes)
 
 
 class ReducingStep(Estimator):

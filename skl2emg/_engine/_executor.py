@@ -179,7 +179,7 @@ class Executor:
         """Apply a function to each argument on this process's threads, and keep the order."""
         tasks = [partial(function, argument) for argument in arguments]
         # A cluster may have many more workers than this machine has cores.
-        n_threads = min(find_workers(self.n_jobs).count, joblib.cpu_count()) if tasks[1:] else 1
+        n_threads = min(find_workers(self.n_jobs).number, joblib.cpu_count()) if tasks[1:] else 1
         return list(run_in_order(tasks, len(tasks), Workers(n_threads, are_threads=True)))
 
     def each(self, tasks: Iterable[Task], n_tasks: int, use: Callable[[Any], None]) -> None:

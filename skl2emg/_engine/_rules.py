@@ -1,5 +1,6 @@
 """Rules for parameters. Each estimator lists its own in ``_rules``, beside its constructor."""
 
+import math
 import os
 from collections.abc import Callable
 from numbers import Integral, Real
@@ -28,7 +29,7 @@ def _is_integer(value: Any) -> bool:
 
 
 def _is_finite(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < np.inf
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def integer(least: int) -> Rule:

@@ -230,7 +230,7 @@ class PatchStage(Stage):
         valid = source.valid[self.inner(source, region)]
         if self.span == self.step == 1:
             return valid
-        counts = valid
+        counts: Array = valid
         for axis in range(valid.ndim):
             counts = _window_sums(counts, axis, self.span, self.step)
         return 2 * counts > self.span**valid.ndim

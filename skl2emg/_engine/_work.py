@@ -234,7 +234,7 @@ def _is_small(source: Readable) -> bool:
 
 def _task_cost(total_cost: int, workers: Workers) -> float:
     """Return the cost that one task should have."""
-    share = total_cost / (_TASKS_PER_WORKER * workers.count)
+    share = total_cost / (_TASKS_PER_WORKER * workers.number)
     return min(max(share, _MIN_TASK_COST), _MAX_TASK_COST)
 
 
@@ -253,12 +253,12 @@ def _count_parts(source: Readable, size: _Size, task_cost: float, workers: Worke
     if workers.are_threads or reads_in_pieces(source):
         return n_parts
     # A process decodes the image anew for each part, and would call a user's function again.
-    return 1 if size.is_opaque else min(n_parts, workers.count)
+    return 1 if size.is_opaque else min(n_parts, workers.number)
 
 
 def assign(jobs: Sequence[Job], workers: Workers, device: str) -> list[Assignment]:
     """Cut jobs into work that keeps the workers evenly busy, roughly in the order of the jobs."""
-    if len(jobs) == 1 and (workers.count == 1 or _is_small(jobs[0].item.source)):
+    if len(jobs) == 1 and (workers.number == 1 or _is_small(jobs[0].item.source)):
         # There is nothing to decide, and measuring would take as long as a small image does.
         [(item, reduction)] = jobs
         work = Work([item.source], [_Operation(item.stages, reduction)], device)
@@ -270,7 +270,7 @@ def assign(jobs: Sequence[Job], workers: Workers, device: str) -> list[Assignmen
     for group in groups:
         n_parts = None
         n_stacked = _most_stacked(group.sizes)
-        if workers.count > 1:
+        if workers.number > 1:
             n_stacked = min(n_stacked, int(task_cost // group.cost))
             if round(group.cost / task_cost) > 1:
                 source = group.sources[0]

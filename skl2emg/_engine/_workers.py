@@ -22,7 +22,7 @@ _TASKS_PER_WAVE_AND_WORKER = 32
 class Workers(NamedTuple):
     """Who runs the tasks."""
 
-    count: int
+    number: int
     are_threads: bool
     """Whether they are this process's threads, which share its memory and its GPU."""
 
@@ -83,8 +83,8 @@ def run_in_order(tasks: Iterable[Task], n_tasks: int, workers: Workers) -> Gener
     """Yield what the tasks return. Close the generator, on the thread that started it."""
     with single_threaded:
         if not workers.are_threads:
-            yield from _on_backend(tasks, workers.count)
-        elif min(workers.count, n_tasks) > 1:
-            yield from _on_threads(tasks, min(workers.count, n_tasks))
+            yield from _on_backend(tasks, workers.number)
+        elif min(workers.number, n_tasks) > 1:
+            yield from _on_threads(tasks, min(workers.number, n_tasks))
         else:
             yield from (task() for task in tasks)

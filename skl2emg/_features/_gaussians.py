@@ -50,7 +50,7 @@ class PatchGaussians(PatchStage):
         """Yield what `local_gaussians` does: padded columns, which the next batch overwrites."""
         # Plain arrays come in any type, and the wide ones keep their digits.
         dtype = np.float64 if source.values.dtype.itemsize > 4 else np.float32
-        features = source.values.astype(dtype, order="C", copy=False)
+        features: FloatArray = source.values.astype(dtype, order="C", copy=False)
         return local_gaussians(features, source.valid, self.patches, picks)
 
     def stream(self, source: Block, region: Region, picks: IntArray | None) -> Iterator[FloatArray]:

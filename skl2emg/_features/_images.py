@@ -160,7 +160,7 @@ class Mirror(Stage):
         return source.values[..., ::-1]
 
 
-def _band_stages(source: CheckedSource, wanted: int | None) -> Chain:
+def _band_stages(source: CheckedSource, wanted: int | None, advice: str) -> Chain:
     """Return the stages from an image's bands to the wanted ones."""
     found = source.header.n_bands
     if found == (wanted or 1):
@@ -169,10 +169,7 @@ def _band_stages(source: CheckedSource, wanted: int | None) -> Chain:
         return (Grey(),)
     if (found, wanted) == (1, 3):
         return (Colour(),)
-    raise ValueError(
-        f'{source.name} has {found} bands, but these features need {wanted}. features="bands" '
-        'takes any number, the same in every image, and features="l2emg" takes any mix.'
-    )
+    raise ValueError(f"{source.name} has {found} bands, but this model needs {wanted}. {advice}")
 
 
 class ImageStep(ListStep):
@@ -185,6 +182,7 @@ class ImageStep(ListStep):
     channel_axis: int | None
     intensity_range: tuple[float, float] | None
     _item_type: ClassVar[type[Item]]
+    _advice_on_bands: ClassVar = "Pass images that have those bands."
     _rules: ClassVar = {**IMAGE_RULES}
     _defaults_of_older_releases: ClassVar = {"channel_axis": -1, "_units_seen": {}}
 
@@ -265,7 +263,7 @@ class ImageStep(ListStep):
             source = CheckedSource(image.for_bands(n_bands), units)
             header = source.header
             if header not in chains:
-                bands = _band_stages(source, n_bands)
+                bands = _band_stages(source, n_bands, self._advice_on_bands)
                 chains[header] = (Intensities(units), *bands, *self._stages(header.shape))
                 check_now(Item(source, chains[header]))
             items.append(self._item_type(source, chains[header]))

@@ -70,6 +70,10 @@ class RawFeatureBank(ScaledImageStep):
     """
 
     _item_type = FeatureMap
+    _advice_on_bands: ClassVar = (
+        'In a RawFeatureBank, features="bands" takes any number, the same in every image, and '
+        'features="l2emg" takes any mix.'
+    )
     _rules: ClassVar = {
         "features": CUE_NAMES | Rule(callable, "a callable"),
         "sift_step": integer(1),

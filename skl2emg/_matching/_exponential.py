@@ -19,8 +19,9 @@ from sklearn.utils.multiclass import type_of_target
 
 from skl2emg._compute import FloatArray, IntArray
 from skl2emg._engine import POSITIVE, check_fits, one_of
+from skl2emg._matching._next_step import next_is_one_class
 
-GAMMA_RULE = POSITIVE | one_of("auto")
+GAMMA_RULE = POSITIVE | one_of("auto", "one-class")
 
 N_REFERENCES = 64
 """Typicality is measured against at most this many training items."""
@@ -52,17 +53,20 @@ _ONE_CLASS = Profile(2.0, one_class=True)
 _UNBALANCED = Profile(0.2, height=100.0)
 
 
+def resolve_gamma(step: Any) -> float | str:
+    """Return a step's ``gamma``, with ``"auto"`` made ``"one-class"`` before a one-class SVM."""
+    return "one-class" if step.gamma == "auto" and next_is_one_class(step) else step.gamma
+
+
 def choose_profile(gamma: float | str, y: Any) -> Profile:
     """Return the profile that ``gamma`` names or, for ``"auto"``, the one that suits the labels."""
     if not isinstance(gamma, str):
         return Profile(gamma)
-    if y is None:
+    if gamma == "one-class":
         return _ONE_CLASS
-    if type_of_target(y) not in ("binary", "multiclass"):
+    if y is None or type_of_target(y) not in ("binary", "multiclass"):
         return _USUAL
     counts = np.unique(np.asarray(y), return_counts=True)[1]
-    if len(counts) == 1:
-        return _ONE_CLASS
     if len(counts) > counts.sum() / 2:  # Mostly unique: whole numbers to regress on.
         return _USUAL
     return _UNBALANCED if counts.max() > _MAX_BALANCED_RATIO * counts.min() else _USUAL

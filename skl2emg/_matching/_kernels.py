@@ -20,6 +20,7 @@ from skl2emg._matching._exponential import (
     learn_typicality,
     negative_axes,
     repaired,
+    resolve_gamma,
 )
 from skl2emg._matching._index import MixtureIndex
 from skl2emg._matching._next_step import check_next_takes_kernel
@@ -91,11 +92,12 @@ class ExponentialKernel(_Exponential, ArrayStep):
 
     Parameters
     ----------
-    gamma : float or "auto", default="auto"
+    gamma : float, "auto" or "one-class", default="auto"
         How fast the kernel falls, relative to ``scale_``. A number gives exactly the formula.
         ``"auto"`` is 2, with two exceptions that :ref:`auto-gamma` explains. For classes of
-        unequal size the kernel is wider and higher, so that SVC predicts the rare ones. Without
-        labels it gains a term, so that ``OneClassSVM`` flags about ``nu`` of new good images.
+        unequal size the kernel is wider and higher, so that SVC predicts the rare ones. Before
+        ``OneClassSVM`` it is ``"one-class"``, with a term that makes that flag about ``nu`` of new
+        good images.
     psd : bool, default=True
         Make the training kernel positive semidefinite, by projecting out the eigenvectors with
         negative eigenvalues. Test rows get the same projection.
@@ -149,7 +151,7 @@ class ExponentialKernel(_Exponential, ArrayStep):
         n_pairs = max(n_training * (n_training - 1), 1)
         scale = (distances.sum() - distances.trace()) / n_pairs or 1.0
 
-        profile = choose_profile(self.gamma, y)
+        profile = choose_profile(resolve_gamma(self), y)
         fitted = self._learn_profile(profile, scale, n_training, distances)
         if profile.one_class:
             references = np.unique(np.linspace(0, n_training - 1, N_REFERENCES).astype(int))
@@ -207,9 +209,9 @@ class SREMDKernel(_Exponential, MixtureStep):
 
     Parameters
     ----------
-    gamma : float or "auto", default="auto"
+    gamma : float, "auto" or "one-class", default="auto"
         As in `ExponentialKernel`: a number gives exactly the formula, and ``"auto"`` suits the
-        kernel to the labels.
+        kernel to the labels and to the model.
     ground, theta, lam
         As in `MixtureDistance`.
     psd : bool, default=True
@@ -269,7 +271,7 @@ class SREMDKernel(_Exponential, MixtureStep):
     def _fit(self, index: MixtureIndex, y: Any, distances: FloatArray | None) -> Self:
         """Fit, with the distances among the training mixtures if they are at hand."""
         scale = index.typical_distance(distances)
-        profile = choose_profile(self.gamma, y)
+        profile = choose_profile(resolve_gamma(self), y)
         fitted = self._learn_profile(profile, scale, len(index.mixtures), distances)
         if profile.one_class:
             references = index.spread_out(N_REFERENCES)
@@ -352,7 +354,7 @@ class SREMDKernel(_Exponential, MixtureStep):
         array of shape (len(X), len(Y))
             The kernel.
         """
-        kernel = clone(self).set_params(psd=False)
+        kernel = clone(self).set_params(gamma=resolve_gamma(self), psd=False)
         if Y is None or Y is X:
             return np.asarray(kernel.fit_transform(X))
         return np.asarray(kernel.fit(Y).transform(X))

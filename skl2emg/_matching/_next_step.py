@@ -1,15 +1,17 @@
-"""Refusing a Pipeline that gives a kernel in place of distances, or distances for a kernel.
+"""Finding the estimator that a kernel or a matrix of distances is given to.
 
 Both are matrices of numbers that are not negative, so scikit-learn accepts either, and nearest
-neighbours then pick the farthest. It tells a step nothing of its Pipeline, so the Pipeline is found
-among the callers. That only ever raises an error: no result depends on who calls.
+neighbours then pick the farthest. A one-class SVM also needs another kernel than other models do.
+scikit-learn tells a step nothing of its Pipeline, so that is found among the callers.
 """
 
 import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from sklearn.linear_model import SGDOneClassSVM
 from sklearn.pipeline import Pipeline
+from sklearn.svm import OneClassSVM
 
 # For each kind of matrix, the settings by which scikit-learn's estimators ask for it.
 _ASKS_FOR_KERNEL = (("kernel", "precomputed"), ("affinity", "precomputed"))
@@ -20,14 +22,12 @@ _ASKS_FOR_DISTANCES = (
 )
 
 
-def _calling_pipelines() -> Iterator[Pipeline]:
-    """Yield the Pipelines whose methods are running, from the innermost."""
+def _calling_estimators() -> Iterator[Any]:
+    """Yield scikit-learn's objects whose methods are running, from the innermost."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_globals.get("__name__") == Pipeline.__module__:
-            caller = frame.f_locals.get("self")
-            if isinstance(caller, Pipeline):
-                yield caller
+        if frame.f_globals.get("__name__", "").startswith("sklearn."):
+            yield frame.f_locals.get("self")
         frame = frame.f_back
 
 
@@ -44,15 +44,25 @@ def _unwrapped(step: Any) -> Any:
 
 
 def _next_step(step: Any) -> Any:
-    """Return the estimator that a running Pipeline will give the step's output to, or None."""
-    for pipeline in _calling_pipelines():
-        steps = _steps(pipeline)
+    """Return the estimator that will get the step's output, or None if none is running."""
+    for caller in _calling_estimators():
+        if getattr(caller, "kernel", None) is step:
+            return caller
+        if not isinstance(caller, Pipeline):
+            continue
+        steps = _steps(caller)
         for one, following in zip(steps, [*steps[1:], None]):
-            if one is step and following is not None:
-                return _unwrapped(following)
-            if one is step:
-                step = pipeline  # Its output is this Pipeline's.
+            # A Pipeline with a memory fits clones of its steps.
+            if one is step or (caller.memory is not None and type(one) is type(step)):
+                if following is not None:
+                    return _unwrapped(following)
+                step = caller  # Its output is this Pipeline's.
     return None
+
+
+def next_is_one_class(step: Any) -> bool:
+    """Tell whether a step's output goes to a one-class SVM."""
+    return isinstance(_next_step(step), OneClassSVM | SGDOneClassSVM)
 
 
 def _asks(estimator: Any, settings: tuple[tuple[str, str], ...]) -> bool:

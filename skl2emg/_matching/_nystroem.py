@@ -14,6 +14,7 @@ from skl2emg._matching._exponential import (
     Typicality,
     choose_profile,
     learn_typicality,
+    resolve_gamma,
 )
 from skl2emg._mixtures import as_mixtures
 
@@ -42,7 +43,7 @@ class SREMDNystroem(MixtureStep):
     ----------
     n_components : int, default=500
         The most features. There is one for each landmark, and those are drawn from the training
-        mixtures. With ``gamma="auto"`` and no labels, the last feature is the typicality.
+        mixtures. Before a one-class SVM, the last feature is the typicality.
     gamma, ground, theta, lam
         As in `SREMDKernel`.
     random_state : int, RandomState or None, default=0
@@ -124,7 +125,7 @@ class SREMDNystroem(MixtureStep):
         """
         self._validate()
         mixtures = as_mixtures(X)
-        profile = choose_profile(self.gamma, y)
+        profile = choose_profile(resolve_gamma(self), y)
         # The typicality takes the place of one landmark.
         n_landmarks = max(self.n_components - profile.one_class, 1)
         chosen = check_random_state(self.random_state).permutation(len(mixtures))[:n_landmarks]

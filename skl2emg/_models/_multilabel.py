@@ -9,7 +9,8 @@ from sklearn.utils import Tags, check_array, check_consistent_length, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from skl2emg._compute import Array, BoolArray, FloatArray, IntArray
-from skl2emg.metrics import signed_labels, voc_mean_average_precision
+from skl2emg._engine import signed_labels
+from skl2emg.metrics import voc_mean_average_precision
 
 
 class MultiLabelClassifier(MetaEstimatorMixin, BaseEstimator):

@@ -7,7 +7,7 @@ centred first and summed in float64, because raw second moments cancel.
 The result is a packed Gaussian, followed by the patch's number of cells with data.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +48,7 @@ def work_size(n: int) -> int:
 
 
 def list_cells(
-    width: int, columns: IntArray, added: Sequence[int], removed: Sequence[int] = ()
+    width: int, columns: IntArray, added: Collection[int], removed: Collection[int] = ()
 ) -> IntArray:
     """List the cells in some columns of rows to add and to remove, for `add_cells`.
 

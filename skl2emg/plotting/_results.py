@@ -83,7 +83,8 @@ def plot_map(
     show_image(ax, image)
     left, right, bottom, top = ax.images[-1].get_extent()
     extent = (left + margin, right - margin, bottom - margin, top + margin)
-    ax.imshow(values, extent=extent, **{"alpha": 0.5} | style)
+    style.setdefault("alpha", 0.5)
+    ax.imshow(values, extent=extent, **style)
     # The second imshow has narrowed the view to the grid.
     ax.set(xlim=(left, right), ylim=(bottom, top))
     return ax

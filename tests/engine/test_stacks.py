@@ -123,7 +123,8 @@ def test_pipelines_that_learn_twice_are_fitted_as_they_would_be_alone(thumbnails
     several.append(make_pipeline(*clone(CHAINS["sampled"]), s.SREMDKernel()))
     fit_pipelines(several, thumbnails)
     for pipeline, output in zip(several, transform_pipelines(several, thumbnails)):
-        assert_array_equal(output, clone(pipeline).fit(thumbnails).transform(thumbnails))
+        # Descriptors that two pipelines share are computed densely, which rounds differently.
+        assert_allclose(output, clone(pipeline).fit(thumbnails).transform(thumbnails), atol=1e-5)
 
 
 def test_describing_decodes_nothing(texture_files, monkeypatch):

@@ -127,10 +127,16 @@ def test_a_defect_between_two_kinds_of_good_image_is_flagged(rng):
     assert (model.predict(textures_of(rng, [0] * 10, separation=0)) == -1).all()
 
 
-def test_the_kernel_without_labels_is_valid_and_costs_svc_nothing(rng):
+def test_a_pipeline_with_a_memory_also_gets_the_kernel_for_one_class(rng, tmp_path):
+    model = make_pipeline(*clone(ONE_CLASS["transformer"]), memory=str(tmp_path))
+    model.set_params(oneclasssvm__nu=0.1).fit(textures_of(rng, [0] * 100))
+    assert np.mean(model.predict(textures_of(rng, [0] * 100)) == -1) < 0.25
+
+
+def test_the_kernel_for_one_class_is_valid_and_costs_svc_nothing(rng):
     y = np.arange(24) % 3
     train, test = textures_of(rng, y, 0.2), textures_of(rng, np.arange(150) % 3, 0.2)
-    kernel = s.SREMDKernel()
+    kernel = s.SREMDKernel("one-class")
     gram = kernel.fit_transform(train)
     assert_array_equal(gram, gram.T)
     assert np.linalg.eigvalsh(gram)[0] > -1e-8
@@ -140,7 +146,7 @@ def test_the_kernel_without_labels_is_valid_and_costs_svc_nothing(rng):
     assert np.mean(predicted == plain.predict(test)) > 0.93
 
 
-@pytest.mark.parametrize("y", [np.arange(12) % 3, np.linspace(0, 1, 12), [0, *range(11)]])
+@pytest.mark.parametrize("y", [None, np.arange(12) % 3, np.linspace(0, 1, 12), [0, *range(11)]])
 def test_balanced_classes_and_numbers_get_the_plain_formula(rng, y):
     mixtures = oracles.mixtures(rng, 12)
     expected = s.SREMDKernel(2).fit_transform(mixtures)
