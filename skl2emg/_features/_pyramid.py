@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import FloatArray, IntArray, device_of
+from skl2emg._compute import Array, FloatArray, IntArray, device_of
 from skl2emg._features._embedding_kernels import embed_packed
 from skl2emg._features._filter_masks import gaussian_filter
 from skl2emg._features._images import to_grey
@@ -186,7 +186,7 @@ class Pyramid:
         self.texture = self.levels[-1][: sum(map(len, texture))]
 
     @classmethod
-    def completed(cls, planes: FloatArray) -> FloatArray:
+    def completed(cls, planes: Array) -> Array:
         """Mirror planes at their far edges, until their sides are multiples of `ALIGNMENT`."""
         extra = [(0, -length % cls.ALIGNMENT) for length in planes.shape[1:]]
         if not np.any(extra):

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from types import EllipsisType
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from skl2emg._features._filter_masks import gaussian_filter
 from skl2emg._io import Region
 
 
-def _along(axis: int, cells: slice) -> tuple[object, ...]:
+def _along(axis: int, cells: slice) -> tuple[EllipsisType | slice, ...]:
     """Return the index that takes some cells along an axis, which is counted from the end."""
     return (..., cells, *[slice(None)] * (-axis - 1))
 

@@ -1,13 +1,15 @@
 import pickle
+from pathlib import Path
 
 import joblib
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import tifffile
+import tiny_networks
 import zarr
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, special
 from skimage import data
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
@@ -18,7 +20,14 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from skl2emg import TextureSegmenter
-from skl2emg._models._segmentation import _experts, _labels, _stages, _weighing
+from skl2emg._models._segmentation import (
+    _experts,
+    _labels,
+    _segmenter,
+    _stages,
+    _training,
+    _weighing,
+)
 from skl2emg.plotting import plot_segmentation
 
 SHAPE = (150, 203)
@@ -335,6 +344,71 @@ def test_an_out_that_would_spoil_the_result_is_refused(model, image):
 def test_other_bands_are_refused(model):
     with pytest.raises(ValueError, match="has 5 bands, but the training images have 1"):
         model.predict([np.zeros((20, 30, 5))])
+
+
+# Networks
+
+
+@pytest.fixture(params=[tiny_networks.convolutional, tiny_networks.transformer])
+def network(request, tmp_path, monkeypatch):
+    """An untrained network, which counts although it helps little."""
+
+    def weigh(scores, targets):
+        weighing = _weighing.weigh(scores, targets)
+        weighing.weights[_weighing.NETWORK] = 0.5
+        return weighing
+
+    monkeypatch.setattr(_training, "weigh", weigh)
+    return request.param(tmp_path / "network.onnx")
+
+
+def test_a_network_scores_pixels_as_it_did_when_they_were_learned(
+    network, monkeypatch, small_regions
+):
+    small_regions()
+    seen = {}
+
+    def only_network(by_image, features, *settings):
+        panel = _training.fit_panel(by_image, features, *settings)
+        expert = panel.network._replace(linear=np.eye(3, len(features), dtype=np.float32))
+        seen["pixels"] = np.hstack([examples.pixels for examples in by_image[0]])
+        seen["logits"] = expert.scores(features) + panel.biases[:, None]
+        silent = {name: silenced(getattr(panel, name)) for name in ("pixel", "context")}
+        return panel._replace(network=expert, vote_weight=0, **silent)
+
+    def silenced(expert):
+        return expert._replace(
+            **{k: 0 * getattr(expert, k) for k in ("linear", "intercept", "radial")}
+        )
+
+    monkeypatch.setattr(_segmenter, "fit_panel", only_network)
+    image, truth = mosaic(0)
+    model = TextureSegmenter(0, network=network).fit([image], [strokes(truth)])
+    found = model.predict_proba([image])[0][*seen["pixels"]]
+    np.testing.assert_allclose(found, special.softmax(seen["logits"], axis=0).T, atol=1e-4)
+
+
+def test_a_model_with_a_network_keeps_no_data_and_outlives_the_file(network, texture_model):
+    image, truth = mosaic(0)
+    hole = np.zeros(truth.shape, bool)
+    hole[:60] = True
+    hole[12] = False  # A sliver with a scribble on it.
+    masked = np.ma.masked_array(image, hole)
+    saved = pickle.dumps(TextureSegmenter(0, network=network).fit([masked], [strokes(truth)]))
+    Path(network).unlink()
+    model = pickle.loads(saved)
+    assert b"skl2emg._" not in saved
+    np.testing.assert_array_equal(model.predict([masked])[0] == 0, hole)
+    assert model.score(*zip(mosaic(1))) > texture_model.score(*zip(mosaic(1))) - 0.1
+
+
+def test_a_network_that_does_not_help_is_dropped(image, truth, model, tmp_path):
+    network = tiny_networks.convolutional(tmp_path / "network.onnx")
+    found = TextureSegmenter(0, network=network).fit([image], [strokes(truth)])
+    np.testing.assert_allclose(
+        found.predict_proba([image]), model.predict_proba([image]), atol=0.01
+    )
+    assert b"NetworkFeatures" not in pickle.dumps(found)
 
 
 # scikit-learn

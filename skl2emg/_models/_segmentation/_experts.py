@@ -122,7 +122,7 @@ def make_targets(classes: IntArray, positions: FloatArray) -> Targets:
     counts = np.bincount(classes)
     folds = np.full(len(classes), N_FOLDS)
     for k in np.flatnonzero(counts > 1):
-        parts = [np.flatnonzero(classes == k)]
+        parts: list[IntArray] = [np.flatnonzero(classes == k)]
         while len(parts) < N_FOLDS:
             parts = [half for part in parts for half in _halves(part, positions)]
         for fold, members in enumerate(parts):
@@ -183,7 +183,7 @@ def fit_expert(
     table *= np.sqrt(targets.weights)
     parts = [table[:, targets.folds == fold] for fold in range(N_FOLDS + 1)]
     products = [part @ part.T for part in parts]
-    total = sum(products)
+    total = np.sum(products, axis=0)
     total[:size, :size] += penalty
 
     solutions = []

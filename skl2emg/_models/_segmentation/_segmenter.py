@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,32 +12,40 @@ from sklearn.utils.validation import check_is_fitted
 from skl2emg._compute import Array, FloatArray, IntArray
 from skl2emg._engine import (
     IMAGE_RULES,
+    NONE,
     POSITIVE,
     RUN_RULES,
     SEED,
     Chain,
     Estimator,
     Item,
+    Join,
     Rule,
     Stage,
     between,
+    configured,
     draw_seed,
     one_of,
-    plan_reduction,
     single_threaded,
 )
-from skl2emg._features import Grey, RawFeatureBank
+from skl2emg._features import NETWORK, Grey, RawFeatureBank
 from skl2emg._io import Source, as_sources
 from skl2emg._models._outputs import prepare_outputs
-from skl2emg._models._segmentation._labels import Marks, draw_marks, read_label_maps
+from skl2emg._models._segmentation._labels import draw_marks, read_label_maps
+from skl2emg._models._segmentation._network import (
+    features_of_examples,
+    network_step,
+    scoring_stages,
+)
 from skl2emg._models._segmentation._panel import Panel
 from skl2emg._models._segmentation._stages import (
     Cut,
-    Gather,
     Logits,
     Probabilities,
     Winner,
+    gather,
     region_side,
+    stages_of,
 )
 from skl2emg._models._segmentation._training import Examples, fit_panel
 
@@ -60,6 +69,8 @@ class TextureSegmenter(Estimator):
         every value a class, as in a mask whose background is 0. ``"auto"`` is None, but refuses
         maps that hold 0 or -1, which could mean either. Masked, transparent and NaN pixels never
         have a label.
+    network : str or path, optional
+        What `NetworkFeatures` takes as ``model``. Two of its middle layers give a fourth score.
     smoothing : float, default=16
         The standard deviation, in pixels, over which the votes on texture are smoothed; up to 64.
         Raise it for large regions of coarse texture. The other scores are never smoothed.
@@ -111,6 +122,7 @@ class TextureSegmenter(Estimator):
 
     _rules: ClassVar = {
         "unlabeled": _LABEL | one_of(None, "auto"),
+        "network": NETWORK | NONE,
         "smoothing": between(0, _MAX_SMOOTHING),
         "alpha": POSITIVE,
         "random_state": SEED,
@@ -122,6 +134,7 @@ class TextureSegmenter(Estimator):
         self,
         unlabeled: int | str | None = "auto",
         *,
+        network: Any = None,
         smoothing: float = 16,
         alpha: float = 1.0,
         channel_order: str = "rgb",
@@ -134,6 +147,7 @@ class TextureSegmenter(Estimator):
         device: str = "cpu",
     ) -> None:
         self.unlabeled = unlabeled
+        self.network = network
         self.smoothing = smoothing
         self.alpha = alpha
         self.channel_order = channel_order
@@ -171,27 +185,39 @@ class TextureSegmenter(Estimator):
         classes, marks = draw_marks(label_maps, side, np.random.default_rng(seed))
         marked = [sources[image] for image in marks]
         items = bands.transform(marked)
+        network = None
+        maps = None
+        if self.network is not None:
+            settings = {"intensity_range": self.intensity_range, "device": self.device}
+            network = network_step(self.network, **settings).fit(sources)
+            maps = network.transform(marked)
 
-        def learn(stages: Chain) -> dict[str, Any]:
-            by_image = self._gather(items, (*stages, Cut(side)), list(marks.values()))
+        def learn(view: Chain, maps: Sequence[Item] | None) -> dict[str, Any]:
+            executor = self._executor()
+            by_image = gather(executor, items, (*view, Cut(side)), marks.values(), self.smoothing)
             _check_classes_have_data(by_image, classes)
+            features = (
+                None if maps is None else features_of_examples(executor, maps, by_image, side)
+            )
             rng = np.random.default_rng(seed)
             with single_threaded:
-                panel = fit_panel(by_image, None, self.alpha, float(self.smoothing), rng)
+                panel = fit_panel(by_image, features, self.alpha, float(self.smoothing), rng)
             return panel.to_state()
 
         # A model of colour images gets a second panel, for images that turn out to be grey.
         if bands.n_bands_ != 3:
-            panels = {"bands": learn(())}
+            panels = {"bands": learn((), maps)}
         elif all(source.is_grey() for source in marked):
-            panels = {"grey": learn((Grey(),))}
+            panels = {"grey": learn((Grey(),), maps)}
         else:
-            panels = {"bands": learn(()), "grey": learn((Grey(),))}
+            panels = {"bands": learn((), maps), "grey": learn((Grey(),), None)}
 
         self.nodata_label_ = _nodata_label(classes, self.unlabeled)
         self.classes_ = classes
         self.n_bands_ = bands.n_bands_
         self._bands = bands
+        # A network that did not help is neither run nor saved.
+        self._network = network if any(panel["network"] for panel in panels.values()) else None
         self._panels = panels
         return self
 
@@ -277,16 +303,6 @@ class TextureSegmenter(Estimator):
         self._validate()
         return as_sources(X, self.channel_order, self.channel_axis)
 
-    def _gather(
-        self, items: Sequence[Item], stages: Chain, marks: Sequence[Marks]
-    ) -> list[list[Examples]]:
-        """Return the examples of each image."""
-        plans = [
-            plan_reduction([Item(item.source, _chain(item) + stages)], Gather(own, self.smoothing))
-            for item, own in zip(items, marks)
-        ]
-        return [examples for [examples] in self._executor().carry_out(plans)]
-
     def _items(self, sources: Sequence[Source], last: Stage) -> list[Item]:
         """Return items that end with a stage on each pixel's logits."""
         sources = [source.for_bands(self.n_bands_) for source in sources]
@@ -297,7 +313,12 @@ class TextureSegmenter(Estimator):
         for source, item in zip(sources, self._bands.transform(sources)):
             as_grey = "bands" not in panels or ("grey" in panels and source.is_grey())
             panel = panels["grey" if as_grey else "bands"]
-            stages = (*_chain(item), *([Grey()] if as_grey else []), cut, Logits(panel))
+            view = (Grey(),) if as_grey else ()
+            stages: Chain = (*stages_of(item), *view, cut, Logits(panel))
+            if panel.network is not None:
+                network = configured(copy(self._network), self._run_settings())
+                branch = scoring_stages(network.transform([source])[0], panel.network)
+                stages = (Join((stages, branch), add=True),)
             items.append(Item(item.source, (*stages, last)))
         return items
 
@@ -305,11 +326,6 @@ class TextureSegmenter(Estimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
-
-
-def _chain(item: Item) -> Chain:
-    """Return the stages of an item's only level."""
-    return item.describe()[0].chain
 
 
 def _count(labels: IntArray) -> Counter[int]:

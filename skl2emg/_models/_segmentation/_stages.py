@@ -1,12 +1,23 @@
 """How the engine runs a panel, and gathers what it learns from, one region at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from skl2emg._compute import Array, IntArray, device_of
-from skl2emg._engine import Block, Description, OpenItem, Reduction, Stage, within
+from skl2emg._engine import (
+    Block,
+    Chain,
+    Description,
+    Executor,
+    Item,
+    OpenItem,
+    Reduction,
+    Stage,
+    plan_reduction,
+    within,
+)
 from skl2emg._features import Pyramid, places_on, smooth
 from skl2emg._io import Region, widened
 from skl2emg._models._segmentation._experts import Expert
@@ -35,6 +46,11 @@ _DRIFT_BLUR = 0.6
 def region_side(n_planes: int) -> int:
     """Return the side of the regions that images are cut into, for some bands or classes."""
     return _LARGE_SIDE if n_planes <= _MAX_PLANES_OF_LARGE else _SMALL_SIDE
+
+
+def stages_of(item: Item) -> Chain:
+    """Return the stages of an item's only level, which can be a branch of a `Join`."""
+    return item.describe()[0].chain
 
 
 @dataclass(frozen=True)
@@ -140,7 +156,7 @@ def _drifts(bands: Array, pixels: IntArray) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Gather(Reduction):
+class _Gather(Reduction):
     """The `Examples` of one image, from bands that were `Cut`. Unmarked regions are not read."""
 
     marks: Marks
@@ -176,3 +192,18 @@ class Gather(Reduction):
 
     def finish(self, item: OpenItem, values: Iterator[Examples]) -> list[list[Examples]]:
         return [list(values)]
+
+
+def gather(
+    executor: Executor,
+    items: Sequence[Item],
+    stages: Chain,
+    marks: Iterable[Marks],
+    smoothing: float,
+) -> list[list[Examples]]:
+    """Return the examples of each image, whose bands the stages `Cut`, region by region."""
+    plans = [
+        plan_reduction([Item(item.source, stages_of(item) + stages)], _Gather(own, smoothing))
+        for item, own in zip(items, marks)
+    ]
+    return [examples for [examples] in executor.carry_out(plans)]

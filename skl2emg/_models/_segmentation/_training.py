@@ -162,7 +162,7 @@ def _positions(by_image: Sequence[Sequence[Examples]]) -> IntArray:
 def _are_few(positions: IntArray, labelled: BoolArray) -> bool:
     """Tell whether the unlabelled pixels would at least triple the cells that are learned from."""
     n_cells = len(np.unique(positions[labelled] // TEXTURE_STRIDE, axis=0))
-    return 2 * n_cells <= np.count_nonzero(~labelled)
+    return 2 * n_cells <= int(np.count_nonzero(~labelled))
 
 
 def fit_panel(
@@ -219,7 +219,7 @@ def fit_panel(
         pixel=pixel.final(weights[PIXEL]),
         context=context.final(weights[CONTEXT]),
         texture=texture.final(),
-        network=None if network is None else network.final(weights[NETWORK]),
+        network=network.final(weights[NETWORK]) if network and weights[NETWORK] else None,
         biases=(weighing.biases + offsets).astype(np.float32),
         vote_weight=weights[VOTES],
         smoothing=smoothing,

@@ -25,6 +25,11 @@ _LOSS_TOLERANCE = 1e-5
 # Fine texture is the first thing to change with focus and noise. So the votes count only if they
 # lower the held-out loss by this share.
 _MIN_VOTE_GAIN = 0.1
+# A fall in the loss that chance gives in fewer than one case of twenty.
+_MIN_NETWORK_GAIN = 2.0
+# A network sees so far that it recognises the places of held-out labels, and seems better than it
+# is. So the weights go only this part of the way to those that it suggests.
+_NETWORK_TRUST = 0.5
 
 _SHARE_ITERATIONS = 30
 # A class that was labelled exists, even if no pixel drawn at random lies on it.
@@ -32,7 +37,7 @@ _MIN_SHARE = 1e-3
 # Shares to the power 1 give the fewest wrong pixels. The mean IoU wants more for rare classes.
 _SHARE_POWER = 0.75
 # With this many pixels for each class, estimated shares are trusted by half.
-_PIXELS_FOR_HALF_TRUST = 10
+_PIXELS_FOR_HALF_TRUST = 15
 
 
 class Weighing(NamedTuple):
@@ -47,8 +52,8 @@ class Weighing(NamedTuple):
         return np.tensordot(self.weights, scores, 1) + self.biases[:, None]
 
 
-def _regress(scores: FloatArray, targets: Targets, with_votes: bool) -> Weighing:
-    """Fit a logistic regression with one weight >= 0 for each expert, and a bias for each class."""
+def _regress(scores: FloatArray, targets: Targets, used: list[int]) -> Weighing:
+    """Fit a logistic regression with one weight >= 0 for each used expert, and class biases."""
     n_experts, n_classes, n_pixels = scores.shape
     flat = scores.reshape(n_experts, -1).astype(float)
     indicators = targets.indicators
@@ -65,18 +70,29 @@ def _regress(scores: FloatArray, targets: Targets, with_votes: bool) -> Weighing
         return surprise + penalties @ parameters**2 / 2, gradient + penalties * parameters
 
     start = np.array([1.0] * n_experts + [0.0] * n_classes)
-    bounds = [(0.0, np.inf)] * n_experts + [(-np.inf, np.inf)] * n_classes
-    if not with_votes:
-        bounds[VOTES] = (0.0, 0.0)
+    bounds: list[tuple[float, float]] = [
+        (0, np.inf if expert in used else 0) for expert in range(n_experts)
+    ]
+    bounds += [(-np.inf, np.inf)] * n_classes
     fitted = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=_LOSS_TOLERANCE)
     return Weighing(fitted.x[:n_experts], fitted.x[n_experts:], fitted.fun)
 
 
 def weigh(scores: FloatArray, targets: Targets) -> Weighing:
     """Weigh the experts by their held-out (n_experts, n_classes, n_pixels) scores."""
-    with_votes = _regress(scores, targets, with_votes=True)
-    without = _regress(scores, targets, with_votes=False)
-    return with_votes if with_votes.loss < (1 - _MIN_VOTE_GAIN) * without.loss else without
+    used = [PIXEL, CONTEXT]
+    best = _regress(scores, targets, used)
+    with_votes = _regress(scores, targets, [*used, VOTES])
+    if with_votes.loss < (1 - _MIN_VOTE_GAIN) * best.loss:
+        best = with_votes
+        used.append(VOTES)
+    if len(scores) <= NETWORK:
+        return best
+    with_network = _regress(scores, targets, [*used, NETWORK])
+    if best.loss - with_network.loss < _MIN_NETWORK_GAIN:
+        return best
+    pairs = zip(best, with_network)
+    return Weighing(*(old + _NETWORK_TRUST * (new - old) for old, new in pairs))
 
 
 def _estimate_shares(logits: FloatArray) -> FloatArray:
