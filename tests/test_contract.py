@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pipelines
 import pytest
+import tiny_networks
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.compose import ColumnTransformer
@@ -29,6 +30,7 @@ STEPS = [*pipelines.descriptor_steps(), s.MixtureExtractor(2, pca_components=4)]
 CHAINS = [
     *(STEPS[: k + 1] for k in range(4)),
     [s.DenseDescriptorExtractor(step=8)],
+    [s.NetworkFeatures(size=32)],
     *(
         [*STEPS[:3], last]
         for last in (
@@ -68,6 +70,7 @@ ESTIMATORS = [
     *(chain[-1] for chain in CHAINS),
     s.KeypointDescriptorExtractor(),
     s.SREMDRegressor(),
+    s.TextureSegmenter(),
     s.MultiLabelClassifier(LinearSVC()),
 ]
 
@@ -98,8 +101,11 @@ def same(first, second):
 
 
 @pytest.fixture(scope="module", params=CHAINS, ids=name)
-def case(request, textures):
+def case(request, textures, tmp_path_factory):
     *before, estimator = clone(request.param)
+    if isinstance(estimator, s.NetworkFeatures):
+        path = tmp_path_factory.mktemp("network") / "tiny.onnx"
+        estimator.set_params(model=tiny_networks.convolutional(path))
     tiles, y = [tile[: 40 + k] for k, tile in enumerate(textures[0][::2])], textures[1][::2]
     X = make_pipeline(*before).fit_transform(tiles, y) if before else tiles
     return estimator.fit(X, y), X, y

@@ -6,6 +6,7 @@ nothing until it is asked.
 """
 
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -99,7 +100,9 @@ class Node:
     def __init__(self) -> None:
         self.n_readers = 0
         """The stages and reductions that read this node."""
-        self._children: dict[Stage, Node] = {}
+        # A node holds its parent. Strong references both ways would keep the decoded pixels until
+        # the garbage collector came by.
+        self._children: dict[Stage, weakref.ref[Node]] = {}
         self.lock = threading.RLock()
 
     def values(self, region: Region) -> Array:
@@ -122,18 +125,20 @@ class Node:
         """Return the node that further stages lead to, and add it to the tree if it is new."""
         node = self
         for stage in stages:
-            node = node._children.get(stage) or node._add_child(stage)
+            known = node._children.get(stage)
+            node = (known and known()) or node._add_child(stage)
         return node
 
     def _add_child(self, stage: Stage) -> "Node":
         child = _HeldNode(self, stage) if stage.held else _StageNode(self, stage)
-        self._children[stage] = child
+        self._children[stage] = weakref.ref(child)
         n_numbers = child.description.grid.size * child.description.footprint
         self.root.most_numbers = max(self.root.most_numbers, n_numbers)
         if isinstance(stage, Join):
             # Open the branches now, so that what they share is known before any work starts.
-            for branch in stage.branches:
-                self.through(branch).n_readers += 1
+            child.branch_ends = [self.through(branch) for branch in stage.branches]
+            for end in child.branch_ends:
+                end.n_readers += 1
         else:
             self.n_readers += 1
         return child
@@ -148,6 +153,7 @@ class _StageNode(Node):
         self.chain = (*parent.chain, stage)
         self._parent = parent
         self._stage = stage
+        self.branch_ends: list[Node] = []
         self._kept: Array | None = None
         if stage.opaque and self.root.evaluating:
             self._kept = stage.compute(parent.whole(), ())
@@ -295,7 +301,7 @@ def _next_levels(nodes: list[Node], stage: Stage) -> list[Node]:
             try:
                 levels.append(node.through(chain))
             except TooSmallError as error:
-                errors.append(error)
+                errors.append(error.with_traceback(None))
         if alternatives.each_required and len(errors) == len(nodes):
             raise min(errors, key=lambda error: error.least_side)
         all_errors += errors

@@ -1,4 +1,5 @@
 import _thread
+import gc
 import multiprocessing
 import os
 import signal
@@ -121,6 +122,18 @@ def test_memory_does_not_grow_with_the_number_of_images(texture_files):
         peaks.append(tracemalloc.get_traced_memory()[1] - output.nbytes)
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + 1e6  # The descriptors alone would take 50 MB.
+
+
+def test_decoded_images_are_freed_without_the_garbage_collector(mixed, request):
+    pipeline = pipelines.matching(n_jobs=1).set_params(rawfeaturebank__scales=(1, 0.5, 0.1))
+    pipeline.fit(mixed)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    tracemalloc.start()
+    pipeline.transform(mixed * 2)
+    left = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert left < 500_000  # The large image alone has 770,000 pixels.
 
 
 def test_a_result_that_cannot_fit_is_refused(textures):
