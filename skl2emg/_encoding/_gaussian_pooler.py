@@ -3,10 +3,12 @@ r"""One vector for each image, from a Gaussian of each group of its features.
 A group's cells are centred on the training mean, projected on its principal axes and scaled to
 unit length, which gives :math:`z_1, ..., z_N`. Their Gaussian is represented by the square root of
 
-.. math:: M = \frac{1}{N} \sum_i z_i z_i^T = \Sigma + \mu \mu^T.
+.. math:: M = \begin{bmatrix} \Sigma + \mu \mu^T & b \mu \\ b \mu^T & b^2 \end{bmatrix},
 
-Unlike the logarithm, the root needs no regulariser when there are few cells for their length, and
-gives little weight to the smallest eigenvalues, which are mostly noise.
+which is the mean outer product of the points with a constant b appended, and for b = 1 the matrix
+whose logarithm is L2EMG's IE-LogE. Unlike the logarithm, the root needs no regulariser when there
+are few cells for their length, and it gives little weight to the smallest eigenvalues, which are
+mostly noise.
 """
 
 import math
@@ -49,7 +51,9 @@ from skl2emg._engine import (
 )
 from skl2emg._numerics import Projection, principal_axes
 
-# Eigenvalues sum to 1, and below this they are the rounding errors of float32 products.
+# The constant b. It only has to keep the mean's sign: from 0.15 to 0.4 do equally well.
+_BORDER = 0.25
+# Eigenvalues sum to about 1, and below this they are the rounding errors of float32 products.
 _MIN_EIGENVALUE = 1e-7
 # At most 4 MB of cells are cached for an image.
 _MAX_CACHED_NUMBERS = 2**20
@@ -70,16 +74,17 @@ class _Group(NamedTuple):
     def length(self) -> int:
         """The length of the group's part of an image's vector."""
         n = self.projection.n_outputs
-        return n * (n + 1) // 2 if self.is_gaussian else n
+        return (n + 1) * (n + 2) // 2 if self.is_gaussian else n
 
     def points(self, batch: FloatArray) -> FloatArray:
         """Turn (n_features, n_images, n_cells) cells into (n_images, n_cells, n) points."""
         # One layout in memory, so that the products round alike wherever the cells come from.
         points = self.projection(np.ascontiguousarray(batch[self.features].transpose(1, 2, 0)))
-        if self.is_gaussian:
-            lengths = np.sqrt(np.vecdot(points, points))[..., None]
-            points /= np.maximum(lengths, np.finfo(np.float32).tiny)
-        return points
+        if not self.is_gaussian:
+            return points
+        lengths = np.sqrt(np.vecdot(points, points))[..., None]
+        points /= np.maximum(lengths, np.finfo(np.float32).tiny)
+        return np.concatenate([points, np.full_like(lengths, _BORDER)], axis=2)
 
     def total(self, batch: FloatArray) -> FloatArray:
         """Return each image's sum of its points, or of their outer products."""
@@ -175,8 +180,8 @@ class GaussianPooler(ReducingStep, ArrayStep):
     """Pool each image's cells into Gaussians: from `FeatureMap` or `Descriptors` to vectors.
 
     Each group of features, such as one layer of a network, is reduced by its own PCA. Its cells
-    are scaled to unit length, and give the square root of their second-moment matrix, which holds
-    both their covariance and their mean. The vectors suit a linear model.
+    are scaled to unit length, and give the square root of a matrix that holds both their
+    covariance and their mean. The vectors suit a linear model.
 
     Parameters
     ----------
@@ -201,7 +206,7 @@ class GaussianPooler(ReducingStep, ArrayStep):
     components_ : list of arrays of shape (n_components, n_features)
         Each group's orthonormal axes.
     lengths_ : tuple of int
-        Each group's part of the output: n (n + 1) / 2 for n components, or else its features.
+        Each group's part of the output: (n + 1)(n + 2) / 2 for n components, or its features.
 
     See Also
     --------
@@ -214,7 +219,7 @@ class GaussianPooler(ReducingStep, ArrayStep):
     >>> from skl2emg import GaussianPooler
     >>> maps = list(np.random.default_rng(0).random((3, 20, 30, 25)))
     >>> GaussianPooler((4, 0), groups=(20, 5)).fit_transform(maps).shape
-    (3, 15)
+    (3, 20)
     """
 
     _rules: ClassVar = {
@@ -299,7 +304,7 @@ class GaussianPooler(ReducingStep, ArrayStep):
         Returns
         -------
         float32 array of shape (n_images, sum(lengths_))
-            Each image's groups, one after the other. A Gaussian's part has unit length.
+            Each image's groups, one after the other.
         """
         return self._reduce(X)
 

@@ -25,7 +25,7 @@ _N_LANDMARKS = 256
 _MIN_ISOLATION = 0.01
 # The scales are learned anew once the index has grown by this factor. They then always know nine
 # tenths of the images, and however small the batches, all the work is at most 11 times the last.
-_MAX_GROWTH = 1.1
+MAX_GROWTH = 1.1
 # Queries in a task share their passes over the index.
 _QUERIES_PER_TASK = 32
 # The costs to this many mixtures stay in the processor's cache.
@@ -99,7 +99,7 @@ class FusedIndex:
     def extended(self, extracted: Sequence[Any], executor: Executor) -> "FusedIndex":
         """Return the index with more images, given each extractor's mixtures of them."""
         added = [plain_copies(mixtures) for mixtures in self._whitened(extracted)]
-        if self.size + len(added[0]) > _MAX_GROWTH * self.n_calibrated:
+        if self.size + len(added[0]) > MAX_GROWTH * self.n_calibrated:
             return self.rebuilt(executor, added)
         indexes = [
             index.extended(mixtures, executor.apply)

@@ -16,8 +16,8 @@ def maps(rng):
 
 def test_against_the_definition(maps):
     pooler = s.GaussianPooler((3, 0, 5), groups=(5, 2, 2)).fit(maps)
-    assert pooler.lengths_ == (6, 2, 3)
-    assert len(pooler.get_feature_names_out()) == 11
+    assert pooler.lengths_ == (10, 2, 6)
+    assert len(pooler.get_feature_names_out()) == 18
     cells = [one.reshape(-1, 9) for one in maps]
     pca = PCA(3).fit(np.concatenate(cells)[:, :5])
     roots = []
@@ -25,12 +25,14 @@ def test_against_the_definition(maps):
         points = pca.transform(some[:, :5])
         points /= np.linalg.norm(points, axis=1, keepdims=True)
         mean = points.mean(axis=0)
-        roots.append(linalg.sqrtm(np.cov(points.T, bias=True) + np.outer(mean, mean)).ravel())
+        bordered = np.append(mean, 0.25)
+        matrix = linalg.block_diag(np.cov(points.T, bias=True), 0) + np.outer(bordered, bordered)
+        roots.append(linalg.sqrtm(matrix).ravel())
     found = pooler.transform(maps)
     # Inner products do not depend on the signs of the axes.
-    assert_allclose(found[:, :6] @ found[:, :6].T, np.inner(roots, roots), atol=1e-5)
+    assert_allclose(found[:, :10] @ found[:, :10].T, np.inner(roots, roots), atol=1e-5)
     means = [some[:, 5:7].mean(axis=0) for some in cells]
-    assert_allclose(found[:, 6:8] + pooler.means_[1], means, atol=1e-5)
+    assert_allclose(found[:, 10:12] + pooler.means_[1], means, atol=1e-5)
 
 
 def test_cells_without_data_do_not_count(maps):
@@ -42,9 +44,12 @@ def test_cells_without_data_do_not_count(maps):
 
 def test_one_cell_or_a_flat_map_gives_finite_numbers(maps):
     assert_allclose(
-        np.linalg.norm(s.GaussianPooler().fit(maps).transform([maps[0][:1, :1]])), 1, 1e-5
+        np.linalg.norm(s.GaussianPooler().fit(maps).transform([maps[0][:1, :1]])),
+        np.hypot(1, 0.25),
+        1e-5,
     )
-    assert not s.GaussianPooler().fit_transform([np.ones((4, 5, 6))]).any()
+    [flat] = s.GaussianPooler().fit_transform([np.ones((4, 5, 6))])
+    assert_allclose(flat, np.eye(28)[-1] / 4)
 
 
 def test_cached_cells_serve_another_fit(maps, tmp_path, monkeypatch):
@@ -58,13 +63,13 @@ def test_cached_cells_serve_another_fit(maps, tmp_path, monkeypatch):
 def test_evidence_sums_to_the_score_and_lies_where_it_comes_from(maps, rng):
     pooler = s.GaussianPooler((3, 0), groups=(6, 3)).fit(maps)
     [item] = as_items(maps[:1], pooler)
-    weights = rng.normal(size=9)
+    weights = rng.normal(size=13)
     assert_allclose(
         pooler._evidence(item, weights).sum(), pooler.transform([item])[0] @ weights, 1e-4
     )
     maps[0][4, 9, 8] = 1000
     [item] = as_items(maps[:1], pooler)
-    evidence = pooler._evidence(item, np.eye(9)[8])
+    evidence = pooler._evidence(item, np.eye(13)[12])
     assert np.unravel_index(evidence.argmax(), evidence.shape) == (4, 9)
 
 

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import tiny_networks
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
+from sklearn.preprocessing import normalize
 
 import skl2emg as s
 from skl2emg._features import Network
@@ -119,9 +121,12 @@ def unseen_bands(rng, labels):
 def test_bands_that_the_network_cannot_see_still_count(network, rng):
     labels = np.arange(24) % 2
     images = unseen_bands(rng, labels)
-    for n_known in (2, 8):
-        model = s.SREMDClassifier(network=network).fit(images[:n_known], labels[:n_known])
-        assert model.score(images[8:], labels[8:]) == 1
+    model = s.SREMDClassifier(network=network)
+    assert model.fit(images[:8], labels[:8]).score(images[8:], labels[8:]) == 1
+    # They count even where no image can be held out to show it.
+    assert "spectral" in model.fit(images[:2], labels[:2]).blend_
+    nearest = s.ImageRetriever(network=network).fit(images).kneighbors(None, 1, False)
+    assert np.mean(labels[nearest[:, 0]] == labels) > 0.9
 
 
 def test_the_regressor(network, rng):
@@ -139,3 +144,62 @@ def test_the_vectorizer(network, textures):
     assert_allclose(model.transform(tinted(tiles[:2])), vectors[:2], atol=1e-4)
     distances = np.linalg.norm(vectors[:, None] - vectors, axis=2)
     assert np.mean(labels[np.argsort(distances)[:, 1]] == labels) > 0.8
+
+
+@pytest.fixture(scope="module")
+def many_tiles():
+    tiles, labels = s.datasets.load_textures(64)
+    return list(tiles[::4]), labels[::4]
+
+
+@pytest.fixture(scope="module")
+def quick_network(tmp_path_factory):
+    return tiny_networks.convolutional(tmp_path_factory.mktemp("network") / "net.onnx")
+
+
+def test_the_retriever_against_its_definition(quick_network, many_tiles):
+    tiles, labels = many_tiles
+    retriever = s.ImageRetriever(network=quick_network).fit(tiles)
+    # Two layers give the last one's mean twice: as itself, and as the summary.
+    maps = s.NetworkFeatures(quick_network).fit_transform(tiles)
+    means = np.array([np.mean(one, axis=(0, 1), dtype=float) for one in map(np.asarray, maps)])
+    points = normalize(means - means.mean(axis=0))
+    plain = clone(retriever).set_params(local_scaling=False).fit(tiles).pairwise_distances()
+    assert_allclose(plain, cdist(points, points), atol=1e-3)
+
+    pulled = []
+    for point in points:
+        # 48 landmarks allow three neighbours.
+        *near, first_out = np.argsort(-points @ point)[:4]
+        weights = (points[near] - points[first_out]) @ point
+        pulled.append(point + 4 * np.average(points[near], axis=0, weights=weights))
+    distances = retriever.pairwise_distances()
+    assert_allclose(distances, cdist(normalize(pulled), normalize(pulled)), atol=0.01)
+    assert s.metrics.mean_average_precision(distances, labels) > 0.6
+
+    found, indices = retriever.kneighbors(tiles[5:7], 4)
+    assert indices.tolist() == np.argsort(distances[5:7])[:, :4].tolist()
+    assert found[:, 0].tolist() == [0, 0]
+
+
+def test_a_retriever_that_starts_with_one_grey_image_grows_and_is_saved(quick_network, many_tiles):
+    images = [many_tiles[0][0] / 255, *tinted(many_tiles[0][1:])]
+    whole = s.ImageRetriever(network=quick_network).fit(images[:-2])
+    grown = clone(whole).fit(images[:1])
+    assert grown.kneighbors(images[:2], 1)[1].tolist() == [[0], [0]]
+    grown.partial_fit(images[1:-2])
+    assert_allclose(grown.pairwise_distances(), whole.pairwise_distances(), atol=1e-3)
+
+    # So few more images leave the others where they are.
+    grown.partial_fit(images[-2:])
+    assert_allclose(
+        grown.pairwise_distances()[-2:, :-2], whole.pairwise_distances(images[-2:]), atol=1e-3
+    )
+    data = pickle.dumps(grown)
+    assert b"skl2emg._" not in data
+    assert_allclose(pickle.loads(data).pairwise_distances(), grown.pairwise_distances(), atol=1e-9)
+
+
+def test_a_retriever_takes_a_network_or_extractors(quick_network, textures):
+    with pytest.raises(ValueError, match="not both"):
+        s.ImageRetriever(s.MixtureExtractor(), network=quick_network).fit(textures[0])

@@ -24,7 +24,7 @@ COLOUR_SHARES = {"colours": 0.4, "colour edges": 0.3, "sift": 0.3}
 REG_COVAR = 0.1
 
 # The side of the largest patch. No extractor shrinks an image below it.
-_LEAST_SIDE = 16
+LEAST_SIDE = 16
 # The PCA of fewer images than this may miss directions that later images need.
 _ENOUGH_IMAGES = 64
 # The PCA of fewer images sees the generated scene once for every this many of them.
@@ -57,11 +57,11 @@ def inspect_image(source: Source) -> Image:
     """Crop an image to its data, so that a small region of a large frame is not shrunk away."""
     cropped = source.cropped()
     height, width = cropped.header.shape
-    if min(height, width) < _LEAST_SIDE:
+    if min(height, width) < LEAST_SIDE:
         verb = "is" if cropped.header.shape == source.header.shape else "has data in only"
         raise ValueError(
             f"{source.name} {verb} {height}x{width} pixels; ImageRetriever needs at least "
-            f"{_LEAST_SIDE}x{_LEAST_SIDE}."
+            f"{LEAST_SIDE}x{LEAST_SIDE}."
         )
     return Image(cropped, not cropped.is_grey())
 
@@ -82,7 +82,7 @@ def at_magnification(source: Source, factor: float, max_side: int) -> tuple[Sour
     sides = [min(side, round(max_side / factor)) for side in source.header.shape]
     starts = [(whole - side) // 2 for whole, side in zip(source.header.shape, sides)]
     region = tuple(slice(start, start + side) for start, side in zip(starts, sides))
-    return source.cropped(region), max(round(max(sides) * factor), _LEAST_SIDE)
+    return source.cropped(region), max(round(max(sides) * factor), LEAST_SIDE)
 
 
 def is_uniform(source: Source) -> bool:
@@ -101,7 +101,7 @@ def is_uniform(source: Source) -> bool:
 def _new_extractor(name: str, builder: PipelineBuilder, n_bands: int) -> Pipeline:
     # Edges and SIFT are measured at two sizes and in a mirror, since photographs vary in both.
     varied: dict[str, Any] = {"step": 4, "min_side": 24, "mirror": True}
-    spectral = SpectralL2EMG(patch_size=16, step=4, min_side=_LEAST_SIDE)
+    spectral = SpectralL2EMG(patch_size=16, step=4, min_side=LEAST_SIDE)
     cues = ("lab" if n_bands == 3 else "intensity", "orientations")
     edges = L2EMG(cues=cues, patch_size=12, scales=(0.7, 0.35), **varied)
     descriptors = {

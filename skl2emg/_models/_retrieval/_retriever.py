@@ -1,5 +1,6 @@
 """The estimator that indexes images and answers queries."""
 
+import os
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from skl2emg._engine import (
     one_of,
     several,
 )
+from skl2emg._features import NETWORK
 from skl2emg._io import listed
 from skl2emg._matching import (
     DEFAULT_LAM,
@@ -27,8 +29,9 @@ from skl2emg._matching import (
     MixtureDistance,
     Neighbours,
 )
-from skl2emg._models._retrieval._catalogue import Catalogue, Description, Section
+from skl2emg._models._retrieval._catalogue import Catalogue, Section
 from skl2emg._models._retrieval._indexer import GIVEN, Indexer
+from skl2emg._models._retrieval._vectors import VectorCatalogue, VectorIndexer
 
 _TRANSFORMER = Rule(lambda value: hasattr(value, "fit_transform"), "a transformer")
 
@@ -49,6 +52,10 @@ class ImageRetriever(Estimator):
         Pipelines from images to mixtures, which may end in `SREMDMetricLearner`. The distances of
         several are averaged, each relative to its mean. The default has three: colour, edges and
         SIFT. Without one, mixtures can also be given in place of images.
+    network : str or path, optional
+        A pretrained network, such as ``"facebook/dinov2-small"``, in place of extractors. Images
+        are then vectors of its features, which need no ``measure``, and ``local_scaling`` draws
+        each towards its nearest indexed images. See :ref:`networks`.
     n_neighbors : int, default=10
         The default for `kneighbors`.
     measure, ground, theta, lam
@@ -79,7 +86,7 @@ class ImageRetriever(Estimator):
         otherwise those for grey.
     distances_ : list of MixtureDistance
         One for each, with the indexed mixtures. Those of the default extractors are whitened anew
-        as the index grows.
+        as the index grows. With a network, the list is empty.
 
     See Also
     --------
@@ -98,6 +105,7 @@ class ImageRetriever(Estimator):
 
     _rules: ClassVar = {
         "extractor": _TRANSFORMER | several(_TRANSFORMER) | NONE,
+        "network": NETWORK | NONE,
         "n_neighbors": integer(1),
         "measure": one_of(*MEASURES),
         **TRANSPORT_RULES,
@@ -106,9 +114,9 @@ class ImageRetriever(Estimator):
         "random_state": SEED,
         **RUN_RULES,
     }
-    _defaults_of_older_releases: ClassVar = {"channel_axis": -1}
+    _defaults_of_older_releases: ClassVar = {"channel_axis": -1, "network": None}
 
-    _catalogue_: Catalogue
+    _catalogue_: Catalogue | VectorCatalogue
     """All the fitted state. A fit sets it as its last act, and a query reads it once, so errors,
     Ctrl-C and other threads meet the old index or the new one."""
 
@@ -116,6 +124,7 @@ class ImageRetriever(Estimator):
         self,
         extractor: Any = None,
         *,
+        network: str | os.PathLike[str] | None = None,
         n_neighbors: int = 10,
         measure: str = "sr-emd",
         ground: str | None = None,
@@ -133,6 +142,7 @@ class ImageRetriever(Estimator):
         device: str = "cpu",
     ) -> None:
         self.extractor = extractor
+        self.network = network
         self.n_neighbors = n_neighbors
         self.measure = measure
         self.ground = ground
@@ -160,12 +170,15 @@ class ImageRetriever(Estimator):
     @property
     def extractors_(self) -> list[Any]:
         catalogue = self._catalogue_
+        if isinstance(catalogue, VectorCatalogue):
+            return catalogue.extractors
         names = catalogue.main.extractor_names
         return [catalogue.extractors[name] for name in names if name != GIVEN]
 
     @property
     def distances_(self) -> list[MixtureDistance]:
-        return self._catalogue_.main.fused.steps
+        catalogue = self._catalogue_
+        return [] if isinstance(catalogue, VectorCatalogue) else catalogue.main.fused.steps
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the extractors, and index images.
@@ -183,7 +196,12 @@ class ImageRetriever(Estimator):
             The fitted retriever.
         """
         self._validate()
-        self._catalogue_ = Indexer(self).fit(listed(X, channel_axis=self.channel_axis), y)
+        if self.network is not None and self.extractor is not None:
+            raise ValueError(
+                "Set network or extractor, not both. An extractor may hold NetworkFeatures."
+            )
+        indexer = Indexer(self) if self.network is None else VectorIndexer(self)
+        self._catalogue_ = indexer.fit(listed(X, channel_axis=self.channel_axis), y)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -208,11 +226,17 @@ class ImageRetriever(Estimator):
         if not hasattr(self, "_catalogue_"):
             return self.fit(X, y)
         entries = listed(X, channel_axis=self.channel_axis)
-        self._catalogue_ = Indexer(self).add(self._catalogue_, entries)
+        self._catalogue_ = self._indexer(self._catalogue_).add(self._catalogue_, entries)
         return self
 
-    def _queries(self, catalogue: Catalogue, X: Any) -> list[Description]:
-        return Indexer(self).queries(catalogue, listed(X, channel_axis=self.channel_axis))
+    def _indexer(self, catalogue: Catalogue | VectorCatalogue) -> Any:
+        """Return what works on images for a catalogue, whatever ``network`` is by now."""
+        return VectorIndexer(self) if isinstance(catalogue, VectorCatalogue) else Indexer(self)
+
+    def _queries(self, catalogue: Catalogue | VectorCatalogue, X: Any) -> Any:
+        return self._indexer(catalogue).queries(
+            catalogue, listed(X, channel_axis=self.channel_axis)
+        )
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -276,7 +300,9 @@ class ImageRetriever(Estimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        if "_catalogue_" in state:
+        if "features" in state.get("_catalogue_", ()):
+            state["_catalogue_"] = VectorCatalogue(**state["_catalogue_"])
+        elif "_catalogue_" in state:
             state["_catalogue_"] = Catalogue.from_plain(state["_catalogue_"])
         elif "distances_" in state:
             state["_catalogue_"] = _pop_older_catalogue(state)
