@@ -166,6 +166,18 @@ def test_it_is_no_worse_than_a_forest_on_each_pixel(rng, n_bands):
     assert np.mean(model.predict([images[1]])[0] == truths[1]) > expected - 0.005
 
 
+def test_a_band_in_large_units_does_not_drown_the_others(rng):
+    def scene(part):
+        texture, truth = mosaic(part)
+        heights = 900 + 3000 * ndimage.gaussian_filter(rng.normal(size=truth.shape), 12)
+        return np.dstack(
+            [texture / 2550, heights, np.ones(truth.shape)] + [texture / 999] * 2
+        ), truth
+
+    image, truth = scene(0)
+    assert TextureSegmenter(0).fit([image], [strokes(truth)]).score(*zip(scene(1))) > 0.8
+
+
 def test_how_much_of_a_class_is_labelled_does_not_set_its_area():
     truth = (ndimage.gaussian_filter(np.random.default_rng(0).normal(size=SHAPE), 2) > 0.2) + 1
     image = paint(truth, [0.45, 0.55], 0.1)
@@ -461,6 +473,18 @@ def test_experts_are_ridge_regressions_without_each_fold(rng):
         kept = targets.folds != fold
         ridge = Ridge(2.0).fit(design[kept], wanted[kept], targets.weights[kept])
         np.testing.assert_allclose(scores.T, ridge.predict(design), atol=1e-4)
+
+
+def test_a_drift_costs_as_an_error_at_every_pixel(rng):
+    features = rng.normal(size=(3, 40)).astype(np.float32)
+    targets = _experts.make_targets(np.arange(40) % 2, rng.random((40, 2)))
+    scales = np.array([2, 1, 0.5], np.float32)
+    drift = rng.normal(size=(3, 1))
+    found = _experts.fit_expert(features, scales, None, targets, 2.0, drift).final()
+    rows = np.vstack([features.T - features.mean(axis=1), np.tile(drift.T, (40, 1))])
+    wanted = np.concatenate([targets.classes - 0.5, np.zeros(40)])
+    ridge = Ridge(2.0, fit_intercept=False).fit(rows * scales, wanted)
+    np.testing.assert_allclose(found.linear[1], ridge.coef_ * scales, atol=1e-5)
 
 
 def test_folds_are_runs_of_a_scribble_and_a_lone_pixel_is_never_held_out():

@@ -71,6 +71,8 @@ def _read(label_map: Any, name: str, source: Source, unlabeled: int | str | None
         if np.any((values != np.rint(values)) & labelled):
             raise ValueError(f"{name} has fractions, but labels are whole numbers.")
         values = values.astype(np.int32)
+    elif values.dtype == np.uint64:  # With any signed type, NumPy would promote it to a float.
+        values = values.astype(np.int64)
     elif values.dtype.kind == "b":
         values = values.view(np.uint8)
     if unlabeled == "auto":

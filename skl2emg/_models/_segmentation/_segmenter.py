@@ -31,6 +31,7 @@ from skl2emg._engine import (
 from skl2emg._features import NETWORK, Grey, RawFeatureBank
 from skl2emg._io import Source, as_sources
 from skl2emg._models._outputs import prepare_outputs
+from skl2emg._models._segmentation._bands import Standardise, check_bands, learn_band_units
 from skl2emg._models._segmentation._labels import draw_marks, read_label_maps
 from skl2emg._models._segmentation._network import (
     features_of_examples,
@@ -175,16 +176,17 @@ class TextureSegmenter(Estimator):
         self
             The fitted model.
         """
-        self._validate()
         sources = self._sources(X)
         bands = RawFeatureBank("bands", intensity_range=self.intensity_range).fit(sources)
-        _check_bands(sources, bands.n_bands_)
+        check_bands(sources, bands.n_bands_)
         seed = draw_seed(self.random_state)
         side = region_side(bands.n_bands_)
         label_maps = read_label_maps(y, sources, self.unlabeled)
         classes, marks = draw_marks(label_maps, side, np.random.default_rng(seed))
         marked = [sources[image] for image in marks]
         items = bands.transform(marked)
+        executor = self._executor()
+        band_units = learn_band_units(executor, items, marks.values())
         network = None
         maps = None
         if self.network is not None:
@@ -192,13 +194,13 @@ class TextureSegmenter(Estimator):
             network = network_step(self.network, **settings).fit(sources)
             maps = network.transform(marked)
 
-        def learn(view: Chain, maps: Sequence[Item] | None) -> dict[str, Any]:
-            executor = self._executor()
-            by_image = gather(executor, items, (*view, Cut(side)), marks.values(), self.smoothing)
+        def learn(kind: str, maps: Sequence[Item] | None) -> dict[str, Any]:
+            stages = (*_view(kind, band_units), Cut(side))
+            by_image = gather(executor, items, stages, marks.values(), self.smoothing)
             _check_classes_have_data(by_image, classes)
-            features = (
-                None if maps is None else features_of_examples(executor, maps, by_image, side)
-            )
+            features = None
+            if maps is not None:
+                features = features_of_examples(executor, maps, by_image, side)
             rng = np.random.default_rng(seed)
             with single_threaded:
                 panel = fit_panel(by_image, features, self.alpha, float(self.smoothing), rng)
@@ -206,16 +208,17 @@ class TextureSegmenter(Estimator):
 
         # A model of colour images gets a second panel, for images that turn out to be grey.
         if bands.n_bands_ != 3:
-            panels = {"bands": learn((), maps)}
+            panels = {"bands": learn("bands", maps)}
         elif all(source.is_grey() for source in marked):
-            panels = {"grey": learn((Grey(),), maps)}
+            panels = {"grey": learn("grey", maps)}
         else:
-            panels = {"bands": learn((), maps), "grey": learn((Grey(),), None)}
+            panels = {"bands": learn("bands", maps), "grey": learn("grey", None)}
 
         self.nodata_label_ = _nodata_label(classes, self.unlabeled)
         self.classes_ = classes
         self.n_bands_ = bands.n_bands_
         self._bands = bands
+        self._band_units = band_units
         # A network that did not help is neither run nor saved.
         self._network = network if any(panel["network"] for panel in panels.values()) else None
         self._panels = panels
@@ -306,14 +309,15 @@ class TextureSegmenter(Estimator):
     def _items(self, sources: Sequence[Source], last: Stage) -> list[Item]:
         """Return items that end with a stage on each pixel's logits."""
         sources = [source.for_bands(self.n_bands_) for source in sources]
-        _check_bands(sources, self.n_bands_)
+        check_bands(sources, self.n_bands_)
         cut = Cut(region_side(max(self.n_bands_, len(self.classes_))))
         panels = {kind: Panel.from_state(state) for kind, state in self._panels.items()}
         items = []
         for source, item in zip(sources, self._bands.transform(sources)):
             as_grey = "bands" not in panels or ("grey" in panels and source.is_grey())
-            panel = panels["grey" if as_grey else "bands"]
-            view = (Grey(),) if as_grey else ()
+            kind = "grey" if as_grey else "bands"
+            panel = panels[kind]
+            view = _view(kind, self._band_units)
             stages: Chain = (*stages_of(item), *view, cut, Logits(panel))
             if panel.network is not None:
                 network = configured(copy(self._network), self._run_settings())
@@ -333,15 +337,11 @@ def _count(labels: IntArray) -> Counter[int]:
     return Counter(dict(zip(values.tolist(), counts.tolist())))
 
 
-def _check_bands(sources: Sequence[Source], n_bands: int) -> None:
-    """Raise unless all images have some number of bands. Grey and colour may be mixed."""
-    for source in sources:
-        found = source.for_bands(n_bands).header.n_bands
-        if found != n_bands and {found, n_bands} != {1, 3}:
-            raise ValueError(
-                f"{source.name} has {found} bands, but the training images have {n_bands}. All "
-                "images need the same bands."
-            )
+def _view(kind: str, band_units: dict[str, Any] | None) -> Chain:
+    """Return the stages from an image's intensities to the bands that a kind of panel sees."""
+    if kind == "grey":
+        return (Grey(),)
+    return () if band_units is None else (Standardise(**band_units),)
 
 
 def _check_classes_have_data(by_image: Sequence[Sequence[Examples]], classes: IntArray) -> None:

@@ -31,10 +31,11 @@ from skl2emg._models._segmentation._panel import (
 )
 from skl2emg._models._segmentation._training import Examples
 
-# Margins add half to the work on a region of the larger side, and twice as much on the smaller.
-_LARGE_SIDE = 768
+# A region of the larger side takes 60 MB. Twice the side would be a fifth faster, since margins
+# count for less, but would take nearly three times the memory in every thread.
+_LARGE_SIDE = 512
 _SMALL_SIDE = 256
-# With more bands or more classes than this, a large region takes over 200 MB.
+# With more bands or more classes than this, a large region would take several times as much.
 _MAX_PLANES_OF_LARGE = 16
 # About the numbers that a pyramid holds for each pixel, besides the bands.
 _PYRAMID_FOOTPRINT = 32

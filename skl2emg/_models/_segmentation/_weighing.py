@@ -27,9 +27,6 @@ _LOSS_TOLERANCE = 1e-5
 _MIN_VOTE_GAIN = 0.1
 # A fall in the loss that chance gives in fewer than one case of twenty.
 _MIN_NETWORK_GAIN = 2.0
-# A network sees so far that it recognises the places of held-out labels, and seems better than it
-# is. So the weights go only this part of the way to those that it suggests.
-_NETWORK_TRUST = 0.5
 
 _SHARE_ITERATIONS = 30
 # A class that was labelled exists, even if no pixel drawn at random lies on it.
@@ -91,8 +88,13 @@ def weigh(scores: FloatArray, targets: Targets) -> Weighing:
     with_network = _regress(scores, targets, [*used, NETWORK])
     if best.loss - with_network.loss < _MIN_NETWORK_GAIN:
         return best
-    pairs = zip(best, with_network)
-    return Weighing(*(old + _NETWORK_TRUST * (new - old) for old, new in pairs))
+    # A network sees so far that it recognises the places of held-out labels, and seems better than
+    # it is. So go only half of the way to the weights that it suggests.
+    return Weighing(
+        weights=(best.weights + with_network.weights) / 2,
+        biases=(best.biases + with_network.biases) / 2,
+        loss=(best.loss + with_network.loss) / 2,
+    )
 
 
 def _estimate_shares(logits: FloatArray) -> FloatArray:
