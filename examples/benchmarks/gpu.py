@@ -13,11 +13,10 @@ from sklearn.pipeline import make_pipeline
 from timing import compare, photographs, seconds
 
 import skl2emg as s
-from skl2emg._compute._devices import get_device
 from skl2emg._features._embedding_kernels import embed_packed
-from skl2emg._numerics import unpack
+from skl2emg._numerics import Patches, local_gaussians, unpack
 
-if failed := pytest.main([str(Path(__file__).parents[2] / "tests" / "test_cuda.py"), "-rs"]):
+if failed := pytest.main([str(Path(__file__).parents[2] / "tests/compute/test_cuda.py"), "-rs"]):
     sys.exit(failed)
 
 images = photographs(500)
@@ -27,8 +26,9 @@ pipeline = make_pipeline(
 pipeline.fit_transform(images[:50])
 print(f"{len(images) / seconds(partial(pipeline.transform, images))[0]:.0f} images a second")
 
-reader = pipeline[:2].transform(images[:1])[0].open(get_device("cuda"))
-packed, count = next(reader.packed(reader.windows()[0]))
+cues = np.asarray(pipeline[0].transform(images[:1])[0])
+planes = cupy.asarray(np.ascontiguousarray(cues.transpose(2, 0, 1)[:, None]))
+packed, count = next(local_gaussians(planes, None, Patches(16, 2, False, 1e-6), None))
 matrices = s.geometry.unvectorize(
     s.geometry.embed(*unpack(packed[:, :count].get(), 17, False), "calvo")
 )

@@ -41,9 +41,13 @@ class Device:
         """Return an array of this device as a NumPy array."""
         return array
 
-    def correlate(self, planes: FloatArray, filter_: Filter) -> FloatArray:
+    def correlate(
+        self, planes: FloatArray, filter_: Filter, out: FloatArray | None = None
+    ) -> FloatArray:
         """Filter float32 planes of shape (n_planes, height, width), repeating their borders."""
-        return correlate(planes, filter_)
+        out = np.empty(planes.shape, np.float32) if out is None else out
+        correlate(planes, filter_, out)
+        return out
 
     def write_responses(
         self, planes: FloatArray, bank: FilterBank, corner: tuple[int, int], out: FloatArray

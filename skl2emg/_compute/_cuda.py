@@ -36,9 +36,13 @@ class CudaDevice(Device):
     def download(self, array: Array) -> Array:
         return self.xp.asnumpy(array)
 
-    def correlate(self, planes: FloatArray, filter_: Filter) -> FloatArray:
+    def correlate(
+        self, planes: FloatArray, filter_: Filter, out: FloatArray | None = None
+    ) -> FloatArray:
         for mask in filter_.masks:
             planes = self._ndimage.correlate(planes, self.xp.asarray(mask[None]), mode="nearest")
+        if out is not None:
+            out[...] = planes
         return planes
 
     def write_responses(

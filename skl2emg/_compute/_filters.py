@@ -149,13 +149,11 @@ def _correlate(
                 target[k] = source[k]
 
 
-def correlate(planes: FloatArray, filter_: Filter) -> FloatArray:
-    """Filter float32 planes of shape (n_planes, height, width)."""
+def correlate(planes: FloatArray, filter_: Filter, out: FloatArray) -> None:
+    """Filter float32 planes of shape (n_planes, height, width), into a C-ordered array."""
     n_rows = planes.shape[1] + filter_.extra[0]
     [frame] = _empty_frames(1, n_rows, planes.shape[2] + filter_.extra[1])
-    out = np.empty(planes.shape, np.float32)
     _correlate(np.ascontiguousarray(planes), filter_.taps, filter_.before, n_rows, frame, out)
-    return out
 
 
 @loop_helper

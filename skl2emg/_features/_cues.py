@@ -94,19 +94,6 @@ def _gabor(planes: Planes) -> Iterator[FloatArray]:
         yield planes.xp.sqrt(even * even + odd * odd)
 
 
-def _invariants(sigma: float, planes: Planes) -> list[FloatArray]:
-    """The gradient's magnitude and the Hessian's eigenvalues, which rotation leaves alone."""
-    down = planes.smooth(sigma, 1, 0)
-    across = planes.smooth(sigma, 0, 1)
-    twice_down = planes.smooth(sigma, 2, 0)
-    mixed = planes.smooth(sigma, 1, 1)
-    twice_across = planes.smooth(sigma, 0, 2)
-    # The eigenvalues of a symmetric 2 x 2 matrix lie equally far from half its trace.
-    middle = (twice_down + twice_across) / 2
-    spread = planes.xp.sqrt(((twice_down - twice_across) / 2) ** 2 + mixed * mixed)
-    return [planes.xp.sqrt(down * down + across * across), middle + spread, middle - spread]
-
-
 CUES = {
     "intensity": Cue(lambda planes: [planes.grey], 1),
     "rgb": Cue(lambda planes: planes.bands, 3, needs_color=True),
@@ -119,7 +106,9 @@ CUES = {
     "harris": Cue(_harris, 3, radius=1),
     "gabor": Cue(_gabor, len(GABOR_WAVELENGTHS) * len(GABOR_ANGLES), GABOR_RADIUS),
     **{
-        f"invariants-{sigma}": Cue(partial(_invariants, sigma), 3, gaussian_radius(sigma))
+        f"invariants-{sigma}": Cue(
+            partial(Planes.invariants, sigma=sigma), 3, gaussian_radius(sigma)
+        )
         for sigma in _INVARIANT_SIGMAS
     },
     **{

@@ -171,9 +171,8 @@ class Histograms(PatchStage):
         grid = source.grid.patches(self.span, self.step, self.patch_size)
         return source.on(grid, n_features, footprint)
 
-    def _votes(self, planes: Planes, inner: Region) -> Iterable[FloatArray]:
-        if self.name == "lbp":
-            return _pattern_shares(planes, inner, self.cell)
+    def _votes(self, planes: Planes) -> Iterable[FloatArray]:
+        """Return each plane's (n_images, height, width) votes, for any kind but LBP."""
         if self.name == "hist":
             return _colour_shares(planes)
         if self.name == "hog":
@@ -185,12 +184,13 @@ class Histograms(PatchStage):
         """Return, as (n_planes, n_images, rows, columns), the bin that is centred on each entry."""
         size = self.bin_size // self.cell
         weights = triangle_filter(size) if self.kind.is_sift else box_filter(size)
-        out = None
-        for k, plane in enumerate(self._votes(planes, inner)):
-            if out is None:
-                out = planes.xp.empty((self.kind.n_planes, *plane.shape), np.float32)
-            out[k] = planes.device.correlate(plane, weights)
-        assert out is not None
+        if self.name == "lbp":
+            shares = _pattern_shares(planes, inner, self.cell)
+            all_planes = shares.reshape(-1, *shares.shape[2:])
+            return planes.device.correlate(all_planes, weights).reshape(shares.shape)
+        out = planes.xp.empty((self.kind.n_planes, *planes.grey.shape), np.float32)
+        for k, votes in enumerate(self._votes(planes)):
+            planes.device.correlate(votes, weights, out[k])
         return out
 
     def _bins(self) -> tuple[IntArray, FloatArray]:

@@ -29,6 +29,7 @@ from skl2emg._engine import (
     aligned_runs,
     integer,
     one_of,
+    shape_of,
 )
 from skl2emg._features._cues import CUE_NAMES, Cues, bands_for, cue_names
 from skl2emg._features._embedder import EmbeddedGaussians
@@ -38,7 +39,7 @@ from skl2emg._numerics import Patches
 from skl2emg.geometry import EMBEDDINGS
 
 # A mosaic of this many squares stays in cache.
-_KEYPOINTS_PER_MOSAIC = 128
+_KEYPOINTS_PER_MOSAIC = 64
 # OpenCV's angle for a keypoint that has none.
 _NO_ANGLE = -1
 
@@ -89,8 +90,10 @@ class _PatchLocation(Stage):
 
     def compute(self, source: Block, region: Region) -> FloatArray:
         side = self.patch_size + 2 * self.margin
-        places = (np.mgrid[region] % side - self.margin) / self.patch_size
-        return np.repeat(places[:, None].astype(np.float32), len(source.sources), axis=1)
+        out = np.empty((2, len(source.sources), *shape_of(region)), np.float32)
+        for plane, cells in zip(out, np.ogrid[region]):
+            plane[...] = (cells % side - self.margin) / self.patch_size
+        return out
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from skl2emg._compute import Array, FloatArray, IntArray, device_of
 from skl2emg._features._embedding_kernels import embed_packed
 from skl2emg._features._filter_masks import gaussian_filter
 from skl2emg._features._images import to_grey
+from skl2emg._features._planes import write_invariants
 from skl2emg._features._resampling import block_average, interpolate, interpolate_at
 from skl2emg._numerics import Patches, local_gaussians
 
@@ -37,26 +38,6 @@ class Group(NamedTuple):
     kind: Literal["bands", "cues", "texture", "context"]
     """Texture and context are embedded Gaussians: of about 16 pixels across, and of more."""
     size: int
-
-
-def write_invariants(derivatives: Sequence[FloatArray], out: FloatArray) -> None:
-    """Write the gradient's magnitude and the Hessian's eigenvalues into three planes."""
-    xp = device_of(out).xp
-    down, across, twice_down, mixed, twice_across = derivatives
-    magnitude, larger, smaller = out
-    # The eigenvalues of a symmetric 2 x 2 matrix lie equally far from half its trace.
-    middle = twice_down + twice_across
-    middle /= 2
-    # The outputs serve as scratch, because fresh memory costs more than the arithmetic.
-    spread = xp.subtract(twice_down, middle, out=smaller)
-    spread *= spread
-    spread += xp.multiply(mixed, mixed, out=larger)
-    xp.sqrt(spread, out=spread)
-    xp.multiply(down, down, out=magnitude)
-    magnitude += xp.multiply(across, across, out=larger)
-    xp.sqrt(magnitude, out=magnitude)
-    xp.add(middle, spread, out=larger)
-    xp.subtract(middle, spread, out=smaller)
 
 
 class _Octave:

@@ -34,7 +34,7 @@ def test_every_kernel_compiles_to_ptx():
     compiled = subprocess.run(
         [sys.executable, HERE / "compile_ptx.py"], check=True, stdout=subprocess.PIPE, text=True
     )
-    assert len(compiled.stdout.split()) == 11
+    assert len(compiled.stdout.split()) == 12
 
 
 def test_on_real_hardware():
