@@ -35,6 +35,7 @@ from skl2emg._matching import (
 )
 from skl2emg._mixtures import Mixture, MixtureExtractor
 from skl2emg._models import (
+    DefectDetector,
     ImageRetriever,
     ImageVectorizer,
     L2EMGClassifier,
@@ -53,6 +54,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Codes",
+    "DefectDetector",
     "DenseDescriptorExtractor",
     "DescriptorPCA",
     "Descriptors",

@@ -5,7 +5,15 @@ from skl2emg._features._dense import DenseDescriptorExtractor
 from skl2emg._features._embedder import EmbeddedGaussians, LogEuclideanEmbedder
 from skl2emg._features._gaussians import LocalGaussianExtractor, LocalGaussians, PatchGaussians
 from skl2emg._features._histograms import Histograms
-from skl2emg._features._images import Grey, ImageStep, Mirror, Resize, ScaledImageStep, resize_valid
+from skl2emg._features._images import (
+    Grey,
+    ImageStep,
+    Mirror,
+    Resize,
+    ScaledImageStep,
+    resize_valid,
+    to_grey,
+)
 from skl2emg._features._keypoints import KeypointDescriptorExtractor
 from skl2emg._features._networks import (
     NETWORK,
@@ -63,4 +71,5 @@ __all__ = [
     "places_on",
     "resize_valid",
     "smooth",
+    "to_grey",
 ]

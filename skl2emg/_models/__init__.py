@@ -1,6 +1,7 @@
 """Estimators for whole jobs."""
 
 from skl2emg._models._classifiers import L2EMGClassifier, SREMDClassifier
+from skl2emg._models._defects import DefectDetector
 from skl2emg._models._evidence import class_evidence
 from skl2emg._models._fusion import ScoreFusionClassifier
 from skl2emg._models._multilabel import MultiLabelClassifier
@@ -11,6 +12,7 @@ from skl2emg._models._splitter import PerClassSplit
 from skl2emg._models._vectorizer import ImageVectorizer
 
 __all__ = [
+    "DefectDetector",
     "ImageRetriever",
     "ImageVectorizer",
     "L2EMGClassifier",

@@ -3,6 +3,7 @@
 This needs Matplotlib, which the ``plot`` extra installs.
 """
 
+from skl2emg.plotting._defects import plot_defects
 from skl2emg.plotting._results import plot_evidence, plot_map, plot_neighbors
 from skl2emg.plotting._segmentation import plot_segmentation
 from skl2emg.plotting._steps import plot_components, plot_cues, plot_descriptors, plot_flow
@@ -10,6 +11,7 @@ from skl2emg.plotting._steps import plot_components, plot_cues, plot_descriptors
 __all__ = [
     "plot_components",
     "plot_cues",
+    "plot_defects",
     "plot_descriptors",
     "plot_evidence",
     "plot_flow",

@@ -1,0 +1,5 @@
+"""Finding defects by their distance from patches of good images."""
+
+from skl2emg._models._defects._detector import DefectDetector
+
+__all__ = ["DefectDetector"]
