@@ -1,32 +1,29 @@
 """
-Finding a defect
-================
+Finding defects
+===============
 
-Train a one-class SVM on good tiles only, then slide a window over a part that it has not seen.
+Train on good parts alone, then flag and outline what is unlike them.
 """
 
 import matplotlib.pyplot as plt
+import numpy as np
 from scipy.ndimage import gaussian_filter
-from skimage import data
-from sklearn.pipeline import make_pipeline
-from sklearn.svm import OneClassSVM
+from skimage import data, draw
 
 import skl2emg as s
 
-good, sample = data.gravel()[:256], data.gravel()[256:].copy()
-sample[90:130, 300:350] = gaussian_filter(sample, 1.2)[90:130, 300:350]  # A smear.
+# Each part is a piece of one photograph. The last row of pieces is kept for the test.
+gravel = data.gravel()
+good, _ = s.datasets.tile_image(gravel[:384], 128)
+parts = [piece.copy() for piece in np.hsplit(gravel[384:], 4)]
 
-model = make_pipeline(
-    s.RawFeatureBank(),
-    s.MixtureExtractor(1),
-    s.SREMDKernel(gamma=0.2),
-    OneClassSVM(kernel="precomputed", nu=0.1),
-).fit(s.datasets.tile_image(good, 32, 16)[0])
-tiles, grid = s.datasets.tile_image(sample, 32, 8)
-strangeness = -model.decision_function(tiles).reshape(grid)
+parts[1][40:75, 50:95] = gaussian_filter(parts[1], 1.5)[40:75, 50:95]  # A smear.
+parts[2][draw.line(20, 30, 100, 70)] = 255  # A scratch, one pixel wide.
+parts[3][draw.disk((124, 90), 12, shape=(128, 128))] = 40  # A chip at the edge.
 
-_, (top, bottom) = plt.subplots(2, figsize=(7, 7), layout="constrained")
-top.imshow(sample, cmap="gray")
-top.set_axis_off()
-s.plotting.plot_map(sample, strangeness, bottom, margin=12, cmap="inferno", alpha=0.7)
+detector = s.DefectDetector(false_alarm_rate=0.05).fit(good)
+print("Verdicts (-1 is a defect):", detector.predict(parts))
+print("Pixels in defects:", [int(mask.sum()) for mask in detector.defect_masks(parts)])
+
+s.plotting.plot_defects(detector, parts)
 plt.show()

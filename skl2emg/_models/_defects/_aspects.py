@@ -53,8 +53,11 @@ class _Derivatives(PatchStage):
     def compute(self, source: Block, region: Region) -> FloatArray:
         xp = source.device.xp
         grey = xp.ascontiguousarray(to_grey(source.values))
-        blurred = smooth(grey, self.blur) if self.blur else grey
-        derivatives = [source.device.correlate(blurred, mask) for mask in _DERIVATIVES]
+        if self.blur:
+            # Shrinking leaves blocks without data black. The blur fills in those that are read.
+            weights = None if source.valid is None else xp.asarray(source.valid, np.float32)
+            grey = smooth(grey, self.blur, weights)
+        derivatives = [source.device.correlate(grey, mask) for mask in _DERIVATIVES]
         inner = self.inner(source, region)
         return xp.stack([plane[:, *inner] for plane in (*source.values, *derivatives)])
 

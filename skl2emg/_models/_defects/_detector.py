@@ -99,7 +99,7 @@ class DefectDetector(OutlierMixin, Estimator):
     offset_ : float
         Images whose `score_samples` is below this are flagged.
     pixel_threshold_ : float
-        The value of an anomaly map at which `defect_masks` draws a defect's outline.
+        The least value of an anomaly map that `defect_masks` counts as part of a defect.
     held_out_scores_ : ndarray of shape (n_training_images,)
         The `score_samples` of each training image, without itself or its group.
     outliers_ : ndarray of int
@@ -313,6 +313,7 @@ class DefectDetector(OutlierMixin, Estimator):
         """Return the pixels of each image's defects. An image that `predict` passes has none.
 
         A defect is a connected area above `pixel_threshold_` whose peak gets the image flagged.
+        It is outlined at half the height of that peak.
 
         Parameters
         ----------

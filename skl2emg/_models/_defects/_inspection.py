@@ -19,7 +19,7 @@ from skl2emg._engine import (
 )
 from skl2emg._io import Source
 from skl2emg._models._defects._aspects import PATCH_SIZE, Aspect, Gain
-from skl2emg._models._defects._maps import CellMap, fuse, smoothed_distances, standardized
+from skl2emg._models._defects._maps import CellMap, Coverage, fuse, smoothed_distances, standardized
 from skl2emg._models._defects._references import POOL_SIZE, Distance, Pool, References
 
 # The distances of a batch of images are held together: about 100 MB for this many pixels.
@@ -27,7 +27,8 @@ _MAX_BATCH_PIXELS = 2**27
 _MAX_BATCH_IMAGES = 256
 # A few images cannot show how the light varies, so their patches are taken in several lights.
 _MIN_IMAGES_TO_SHOW_LIGHTING = 16
-_GAINS = (0.8, 0.9, 1.0, 1.11, 1.25)
+# None is the image's own, so that a single image that is held out also meets another light.
+_GAINS = tuple(np.geomspace(0.8, 1.25, 8).tolist())
 # A network counts this many times as much as all other aspects together.
 _NETWORK_WEIGHT = 2.0
 
@@ -132,7 +133,7 @@ def measure(
     without: Sequence[IntArray] | None = None,
 ) -> list[Distances]:
     """Measure how far images are from the references, each ``without`` some training images."""
-    items = {}
+    items: dict[tuple[int, int | str], Item] = {}
     for index, (aspect, of_aspect) in enumerate(zip(aspects, references)):
         # Images that share a stage can be stacked.
         shared = Distance(of_aspect)
@@ -142,12 +143,16 @@ def measure(
             if item is not None and (without is not None or aspect.counts(part.lacks_colour)):
                 stage = shared if without is None else Distance(of_aspect, without[image])
                 items[image, index] = Item(item.source, (*item.stages, stage))
+    for image, part in enumerate(parts):
+        if part.source.header.may_lack_data:
+            items[image, "coverage"] = Item(part.bands.source, (Coverage(),))
     mapped = dict(zip(items, executor.map(list(items.values()), fill=0.0)))
 
     def of_image(image: int) -> Distances:
         by_aspect = [mapped.pop((image, index), None) for index in range(len(aspects))]
+        coverage = mapped.pop((image, "coverage"), None)
         distances = [
-            smoothed_distances(cells) if cells is not None and cells.valid.any() else None
+            smoothed_distances(cells, coverage) if cells is not None and cells.valid.any() else None
             for cells in by_aspect
         ]
         if distances[0] is None:

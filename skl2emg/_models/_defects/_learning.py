@@ -2,12 +2,13 @@
 
 Learning takes two passes over the new images. The first samples their patches, among which
 references are chosen. The second maps each image without its own group's references, which gives
-the baselines and the thresholds. If some images then stand out, their patches are dropped, and the
-second pass is repeated.
+the baselines and the thresholds. The highest scorers are then screened. If some stand out, their
+patches are dropped, and the second pass is repeated.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ from skl2emg._models._defects._thresholds import (
     Summary,
     Thresholds,
     find_outliers,
+    find_suspects,
     learn_thresholds,
     summarize,
 )
@@ -41,8 +43,8 @@ from skl2emg._models._defects._thresholds import (
 # An image cannot be mapped again after its own call. Its summary counts until the model has seen
 # this many times as many images, and has outgrown the one that made it.
 _MAX_GROWTH = 4
-# Bad images that resemble each other come to light one after another.
-_MAX_SCREENINGS = 2
+# More images than this no longer change a baseline.
+_ENOUGH_FOR_BASELINES = 200
 
 
 class History(NamedTuple):
@@ -112,6 +114,40 @@ _LISTED: dict[str, Any] = {
 }
 
 
+class _Images(NamedTuple):
+    """The images of one call. A *row* counts these, and a *number* counts those of all calls."""
+
+    parts: Sequence[Part]
+    numbers: IntArray
+    owners: IntArray
+    """For each number so far. Images with the same owner are held out together."""
+
+    def group_of(self, row: int) -> IntArray:
+        """Return the numbers of the images that are held out with one, and its own."""
+        return np.flatnonzero(self.owners == self.owners[self.numbers[row]])
+
+
+class _Trial(NamedTuple):
+    """What mapping the images of one call, each without its group, has shown."""
+
+    baselines: FloatArray
+    summaries: FloatArray
+    numbers: IntArray
+    sums: FloatArray
+    """What the images with those numbers have added to the baselines."""
+
+    def baselines_without(self, numbers: IntArray) -> FloatArray:
+        """Take some images out of each aspect's baseline.
+
+        If nothing would be left, as with a single image, the baseline is turned half round. It then
+        has the same edges, but no longer the image's own noise.
+        """
+        others = self.baselines - self.sums[np.isin(self.numbers, numbers)].sum(axis=0)
+        # Any image has a weight of at least 1 in all, and rounding leaves far less.
+        has_others = others[:, 0].sum(axis=(1, 2)) > 0.01
+        return np.where(has_others[:, None, None, None], others, self.baselines[..., ::-1, ::-1])
+
+
 class Learner(NamedTuple):
     """The settings of one call that learns."""
 
@@ -128,22 +164,21 @@ class Learner(NamedTuple):
         groups = np.concatenate([known.history.groups, groups])
         # With a single group, the best that can be done is to hold out one image at a time.
         owners = groups if np.ptp(groups) else np.arange(len(groups))
+        images = _Images(parts, numbers, owners)
+
         known = self._with_samples(known, parts, numbers)
+        known = self._with_references(known, owners)
+        trial = self._hold_out(known, images, left_out=np.zeros(len(parts), bool))
+        left_out = self._screen(known, images, trial)
+        if left_out.any():
+            known = self._with_references(_forgetting(known, images.numbers[left_out]), owners)
+            trial = self._hold_out(known, images, left_out)
 
-        left_out = np.zeros(len(parts), bool)
-        for n_screenings in range(_MAX_SCREENINGS + 1):
-            known = self._with_references(known, owners, numbers[left_out])
-            baselines, summaries = self._hold_out(known, parts, numbers, owners, left_out)
-            # Only this call's images are compared, so that a later call can teach a new look.
-            outliers = self._outliers(summaries)
-            if n_screenings == _MAX_SCREENINGS or not (outliers & ~left_out).any():
-                break
-            left_out = left_out | outliers
-
-        added = History(groups[n_before:], summaries, np.full(len(parts), len(groups)), left_out)
+        n_known = np.full(len(parts), len(groups))
+        added = History(groups[n_before:], trial.summaries, n_known, left_out)
         history = History(*map(np.concatenate, zip(known.history, added)))
         thresholds = [self._thresholds(history, column) for column in range(2)]
-        return known._replace(baselines=baselines, history=history, thresholds=thresholds)
+        return known._replace(baselines=trial.baselines, history=history, thresholds=thresholds)
 
     def _with_samples(
         self, known: Knowledge, parts: Sequence[Part], numbers: IntArray
@@ -161,61 +196,78 @@ class Learner(NamedTuple):
         aspects = [aspect for aspect, pools in zip(known.aspects, by_aspect) if pools]
         return known._replace(aspects=aspects, pools=[pools[0] for pools in by_aspect if pools])
 
-    def _with_references(self, known: Knowledge, owners: IntArray, dropped: IntArray) -> Knowledge:
-        """Drop some images' patches from the pools, and choose the references anew."""
-        pools = []
-        for pool in known.pools:
-            kept = np.isin(pool.images, dropped, invert=True)
-            pools.append(pool.subset(kept) if kept.any() else pool)
+    def _with_references(self, known: Knowledge, owners: IntArray) -> Knowledge:
+        """Choose the references anew."""
         learn = partial(learn_references, owners=owners, position=self.position)
-        return known._replace(pools=pools, references=self.executor.apply(learn, pools))
+        return known._replace(references=self.executor.apply(learn, known.pools))
 
-    def _hold_out(
+    def _measure(
+        self, known: Knowledge, images: _Images, rows: IntArray, also_without: IntArray
+    ) -> Iterator[tuple[IntArray, list[Distances]]]:
+        """Yield batches of rows, with their distances without their groups and some other images."""
+        for run in batches([images.parts[row] for row in rows]):
+            batch = rows[run]
+            parts = [images.parts[row] for row in batch]
+            without = [np.union1d(images.group_of(row), also_without) for row in batch]
+            yield batch, measure(self.executor, parts, known.aspects, known.references, without)
+
+    def _hold_out(self, known: Knowledge, images: _Images, left_out: BoolArray) -> _Trial:
+        """Map each image without its group. Those that are left out add nothing to the baselines."""
+        n_images = len(images.parts)
+        sums = np.empty((0, len(known.aspects), 3, N_KNOTS, N_KNOTS))
+        # Earlier images were measured against fewer references, and count less as those grow.
+        earlier = known.baselines * images.numbers[0] / len(images.owners)
+        summaries = np.empty((n_images, *NO_HISTORY.summaries.shape[1:]))
+        # The baselines come from the first images, so those should be good ones, drawn at random.
+        draws = np.random.default_rng(self.seed).random(n_images)
+        order = np.lexsort((draws, left_out))
+        for rows, distances in self._measure(known, images, order, np.empty(0, int)):
+            if len(sums) < _ENOUGH_FOR_BASELINES:
+                more = np.array(self.executor.apply(_baseline_sums, distances))
+                more[left_out[rows]] = 0
+                sums = np.concatenate([sums, more])
+                numbers = images.numbers[order[: len(sums)]]
+                trial = _Trial(earlier + sums.sum(axis=0), summaries, numbers, sums)
+            without = (trial.baselines_without(images.group_of(row)) for row in rows)
+            summaries[rows] = self._summarize(known, images, rows, distances, without)
+        return trial
+
+    def _summarize(
         self,
         known: Knowledge,
-        parts: Sequence[Part],
-        numbers: IntArray,
-        owners: IntArray,
-        left_out: BoolArray,
-    ) -> tuple[FloatArray, FloatArray]:
-        """Map each image without its group. Return the new baselines, and the images' summaries."""
-        # Earlier images were measured against fewer references, and count less as those grow.
-        baselines = np.zeros((len(known.aspects), 3, N_KNOTS, N_KNOTS))
-        baselines += known.baselines * numbers[0] / len(owners)
-        summaries = np.empty((len(parts), *NO_HISTORY.summaries.shape[1:]))
-        # The baselines grow batch by batch, so the first should be a fair sample.
-        order = np.random.default_rng(self.seed).permutation(len(parts))
-        for run in batches([parts[k] for k in order]):
-            batch = order[run]
-            batch_parts = [parts[k] for k in batch]
-            batch_owners = owners[numbers[batch]]
-            without = [np.flatnonzero(owners == owner) for owner in batch_owners]
-            distances = measure(
-                self.executor, batch_parts, known.aspects, known.references, without
-            )
-            sums = np.array(self.executor.apply(_baseline_sums, distances))
-            sums[left_out[batch]] = 0
-            baselines += sums.sum(axis=0)
-            jobs = (
-                (part, one, _without(baselines, sums[batch_owners == owner].sum(axis=0)))
-                for part, one, owner in zip(batch_parts, distances, batch_owners)
-            )
-            summaries[batch] = self.executor.apply(lambda job: _summaries(known, *job), jobs)
-        return baselines, summaries
+        images: _Images,
+        rows: IntArray,
+        distances: Sequence[Distances],
+        baselines: Iterable[FloatArray],
+    ) -> list[FloatArray]:
+        jobs = zip([images.parts[row] for row in rows], distances, baselines)
+        return self.executor.apply(lambda job: _summaries(known, *job), jobs)
 
-    def _outliers(self, summaries: FloatArray) -> BoolArray:
-        """Tell which images stand out: by their whole maps if they have them."""
+    def _screen(self, known: Knowledge, images: _Images, trial: _Trial) -> BoolArray:
+        """Tell which images are probably bad.
+
+        Bad images with similar defects vouch for each other. So the highest scorers are tried again
+        without any of them. Only one call's images are compared, so that another can teach a new
+        look.
+        """
+        outliers = np.zeros(len(images.parts), bool)
         if not self.drop_outliers:
-            return np.zeros(len(summaries), bool)
-        outliers = find_outliers(summaries[:, 1])
-        is_whole = np.isfinite(summaries[:, 0, 0])
-        outliers[is_whole] = find_outliers(summaries[is_whole, 0])
+            return outliers
+        lacks_colour = np.array([part.lacks_colour for part in images.parts])
+        for column, has_it in enumerate([~lacks_colour, lacks_colour]):
+            peers = np.flatnonzero(has_it)
+            suspects = peers[find_suspects(trial.summaries[peers, column])]
+            summaries = trial.summaries.copy()
+            baselines = trial.baselines_without(images.numbers[suspects])
+            for rows, distances in self._measure(known, images, suspects, images.numbers[suspects]):
+                summaries[rows] = self._summarize(known, images, rows, distances, repeat(baselines))
+            outliers[peers] = find_outliers(summaries[peers, column])
         return outliers
 
     def _thresholds(self, history: History, column: int) -> Thresholds:
         """Learn the thresholds from one of the two summaries of the recent images."""
         summaries = history.summaries[:, column]
-        rows = np.flatnonzero(np.isfinite(summaries[:, 0]))
+        rows = np.flatnonzero(np.isfinite(summaries[:, 0]) & ~history.left_out)
         rows = rows[history.n_known[rows] * _MAX_GROWTH > history.n_known[rows].max()]
         if self.drop_outliers:
             rows = rows[~find_outliers(summaries[rows])]
@@ -228,12 +280,13 @@ def _baseline_sums(distances: Distances) -> FloatArray:
     return np.array([nothing if one is None else baseline_sums(one) for one in distances])
 
 
-def _without(baselines: FloatArray, own: FloatArray) -> FloatArray:
-    """Take a group's sums out of each aspect's baseline, unless nothing would be left."""
-    others = baselines - own
-    # Any image has a weight of at least 1 in all, and rounding leaves far less.
-    has_others = others[:, 0].sum(axis=(1, 2)) > 0.01
-    return np.where(has_others[:, None, None, None], others, baselines)
+def _forgetting(known: Knowledge, numbers: IntArray) -> Knowledge:
+    """Drop some images' patches from each pool that has any others."""
+    pools = []
+    for pool in known.pools:
+        kept = np.isin(pool.images, numbers, invert=True)
+        pools.append(pool.subset(kept) if kept.any() else pool)
+    return known._replace(pools=pools)
 
 
 def _summaries(

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from skl2emg._compute import BoolArray, FloatArray
-from skl2emg._engine import Block, Description, Grid, MappedCells, Stage
-from skl2emg._features import interpolate, smooth
+from skl2emg._engine import Block, Description, Grid, MappedCells, Stage, shape_of
+from skl2emg._features import BlockAverage, block_average, interpolate, smooth
 from skl2emg._io import Region
 from skl2emg._models._defects._references import compressed
 
@@ -28,6 +29,12 @@ _PRIOR_IMAGES = 2
 _SHARED_VARIANCE = 0.2
 # Even where good images are identical, a change of 2% in a distance means nothing.
 _MIN_DEVIATION = 0.02
+# Where an image lacks data is measured in blocks of this many pixels.
+_COVERAGE_BLOCK = 4
+# With its filters, a patch reads this many times its own side.
+_REACH_OF_A_PATCH = 1.5
+# A gap that takes a quarter of a patch can break a regular pattern. It leaves a third of the trust.
+_TRUST_POWER = 4
 
 
 class CellMap(NamedTuple):
@@ -36,6 +43,8 @@ class CellMap(NamedTuple):
     values: FloatArray
     valid: BoolArray
     grid: Grid
+    trust: FloatArray | None = None
+    """From 0 where there is no data to 1 away from it. None stands for 1 everywhere."""
 
     def at(self, positions: Sequence[FloatArray]) -> FloatArray:
         """Interpolate onto the grid that has the given positions along each axis, in pixels."""
@@ -50,13 +59,50 @@ class CellMap(NamedTuple):
         return interpolate(self.values[around].astype(np.float32, copy=False), places)
 
 
-def smoothed_distances(cells: MappedCells) -> CellMap:
-    """Compress and smooth an aspect's distances. Cells without data must hold a finite number."""
+@dataclass(frozen=True)
+class Coverage(BlockAverage):
+    """The share of the pixels in each block that hold data."""
+
+    factor: int = _COVERAGE_BLOCK
+
+    def describe(self, source: Description) -> Description:
+        return super().describe(source).with_features(1)
+
+    def valid(self, source: Block, region: Region) -> None:
+        return None
+
+    def compute(self, source: Block, region: Region) -> FloatArray:
+        xp = source.device.xp
+        if source.valid is None:
+            return xp.ones((1, len(source.sources), *shape_of(region)), np.float32)
+        return block_average(xp.asarray(source.valid), self.factor)[None, None]
+
+
+def _cell_map(cells: MappedCells) -> CellMap:
     [grid] = cells.grids
-    valid = cells.valid.reshape(grid.shape)
-    planes = compressed(cells.values).reshape(1, *grid.shape)
-    weights = None if valid.all() else valid.astype(np.float32)
-    return CellMap(smooth(planes, _SMOOTHING, weights)[0], valid, grid)
+    return CellMap(cells.values.reshape(grid.shape), cells.valid.reshape(grid.shape), grid)
+
+
+def _trust(coverage: CellMap, grid: Grid) -> FloatArray:
+    """Return how far to trust each cell of a grid, by how much of what it reads holds data.
+
+    A patch at the edge of a mask has fewer pixels to go by, and its filters read what was filled
+    in. If it were trusted, the edge of every mask would be a defect.
+    """
+    side = 2 * round(grid.extent * _REACH_OF_A_PATCH / _COVERAGE_BLOCK / 2) + 1
+    shares = ndimage.uniform_filter(coverage.values, side, mode="nearest")
+    at_cells = coverage._replace(values=shares).at([grid.centres(axis) for axis in range(2)])
+    return at_cells**_TRUST_POWER
+
+
+def smoothed_distances(cells: MappedCells, coverage: MappedCells | None) -> CellMap:
+    """Compress and smooth an aspect's distances. Cells without data must hold a finite number."""
+    distances = _cell_map(cells)
+    trust = None
+    if coverage is not None and coverage.values.min() < 1:
+        trust = distances.valid * _trust(_cell_map(coverage), distances.grid)
+    [values] = smooth(compressed(distances.values)[None], _SMOOTHING, trust)
+    return distances._replace(values=values, trust=trust)
 
 
 def _knot_places(n_cells: int) -> FloatArray:
@@ -86,9 +132,9 @@ def baseline_sums(distances: CellMap) -> FloatArray:
     weight is at most 1, so that all images count alike.
     """
     down, across = map(_knot_shares, distances.grid.shape)
-    sums = np.array(
-        [down.T @ (distances.valid * distances.values**power) @ across for power in range(3)], float
-    )
+    trust = 1 if distances.trust is None else distances.trust
+    planes = (trust * distances.values**power for power in range(3))
+    sums = np.array([down.T @ plane @ across for plane in planes], float)
     return sums / np.maximum(sums[0], 1)
 
 
@@ -107,10 +153,8 @@ def standardized(distances: CellMap, sums: FloatArray) -> CellMap:
     places = [_knot_places(length) for length in distances.grid.shape]
     values = distances.values - interpolate(means.astype(np.float32), places)
     values /= interpolate(deviations.astype(np.float32), places)
-    if not distances.valid.all():
-        # A cell without data takes after its neighbours, for the pixels with data that lie in it.
-        nearby = smooth(values[None], _SMOOTHING, distances.valid.astype(np.float32))[0]
-        values = np.where(distances.valid, values, nearby)
+    if distances.trust is not None:
+        values *= distances.trust
     return distances._replace(values=values)
 
 

@@ -22,13 +22,15 @@ _BLOCK_SIDE = 12
 _MAX_TAIL_BLOCKS = 20
 # The slope within an image is 0.25 to 0.4 on most parts. This serves where it is too small to tell.
 _USUAL_SLOPE = 0.3
-# Across images it is 0.35 to 0.6. A few images that happen to agree must not suggest less.
-_MIN_SLOPE_ACROSS_IMAGES = 0.5
+# Across images it is 0.35 to 0.6. A few images that happen to agree must not suggest less. And where
+# one image shows more, that comes from its edges, which do not grow with its area.
+_SLOPE_ACROSS_IMAGES = 0.5
 # A Gumbel distribution's standard deviation over its slope.
 _DEVIATION_PER_SLOPE = math.pi / math.sqrt(6)
 # With fewer images than this, none can be told to be unlike the rest.
 _MIN_IMAGES_TO_SCREEN = 8
-_OUTLIER_DEVIATIONS = 3.5
+# By Gumbel's law, one good image in 250 lies this many robust deviations above the median.
+_OUTLIER_DEVIATIONS = 4.5
 _MAX_OUTLIER_SHARE = 0.25
 
 
@@ -102,32 +104,48 @@ class Thresholds(NamedTuple):
         return peaks - self.allowance(n_cells)
 
     def defects(self, anomalies: CellMap) -> CellMap:
-        """Mark each area above the pixel threshold that would get the image flagged on its own."""
+        """Mark each area above the pixel threshold that would get the image flagged on its own.
+
+        A map blurs, so a strong defect is outlined at half its height.
+        """
         _, n_cells = peak_of(anomalies)
         alarm = self.image + self.allowance(n_cells)
         areas, n_areas = ndimage.label(anomalies.values > min(self.pixel, alarm))
-        is_defect = np.zeros(n_areas + 1, bool)
-        is_defect[areas[anomalies.valid & (anomalies.values > alarm)]] = True
-        return anomalies._replace(values=is_defect[areas])
+        alarming = anomalies.valid & (anomalies.values > alarm)
+        peaks = np.full(n_areas + 1, np.nan, np.float32)
+        np.fmax.at(peaks, areas[alarming], anomalies.values[alarming])
+        # Ordinary cells are near 1. An area without an alarm has no outline: nothing exceeds NaN.
+        outlines = np.minimum((peaks + 1) / 2, peaks)
+        return anomalies._replace(values=anomalies.values >= outlines[areas])
 
 
 def _sizes_only(summaries: FloatArray) -> Thresholds:
     """Return thresholds that allow for sizes, but flag nothing yet."""
     _, n_cells, slopes, _ = summaries.T
-    return Thresholds(np.inf, np.inf, float(np.median(n_cells)), float(np.median(slopes)))
+    slope = min(float(np.median(slopes)), _SLOPE_ACROSS_IMAGES)
+    return Thresholds(np.inf, np.inf, float(np.median(n_cells)), slope)
+
+
+def find_suspects(summaries: FloatArray) -> BoolArray:
+    """Tell which held-out images are among the highest scorers, if there are enough to say."""
+    if len(summaries) < _MIN_IMAGES_TO_SCREEN:
+        return np.zeros(len(summaries), bool)
+    scores = _sizes_only(summaries).scores(summaries)
+    return scores > np.quantile(scores, 1 - _MAX_OUTLIER_SHARE)
 
 
 def find_outliers(summaries: FloatArray) -> BoolArray:
     """Tell which held-out images score so far above the rest that they cannot be good."""
-    if len(summaries) < _MIN_IMAGES_TO_SCREEN:
-        return np.zeros(len(summaries), bool)
+    suspects = find_suspects(summaries)
+    if not suspects.any():
+        return suspects
     sizes = _sizes_only(summaries)
     scores = sizes.scores(summaries)
     # A few images may agree by chance. Peaks vary at least as the blocks of one image imply.
     least = _DEVIATION_PER_SLOPE * sizes.slope
     deviation = max(stats.median_abs_deviation(scores, scale="normal"), least)
     fence = np.median(scores) + _OUTLIER_DEVIATIONS * deviation
-    return scores > max(fence, np.quantile(scores, 1 - _MAX_OUTLIER_SHARE))
+    return suspects & (scores > fence)
 
 
 def learn_thresholds(summaries: FloatArray, groups: IntArray, rate: float) -> Thresholds:
@@ -135,7 +153,7 @@ def learn_thresholds(summaries: FloatArray, groups: IntArray, rate: float) -> Th
     sizes = _sizes_only(summaries)
     scores = sizes.scores(summaries)
     # Images differ among each other too, and then their peaks vary more than one image shows.
-    slope = max(sizes.slope, float(scores.std()) / _DEVIATION_PER_SLOPE, _MIN_SLOPE_ACROSS_IMAGES)
+    slope = max(float(scores.std()) / _DEVIATION_PER_SLOPE, _SLOPE_ACROSS_IMAGES)
     *_, pixel_levels = summaries.T
     return sizes._replace(
         image=upper_limit(scores, groups, rate, slope),
