@@ -225,7 +225,9 @@ def test_the_edge_of_a_mask_is_no_defect(detector):
 
 def test_training_images_may_be_masked():
     flawed = [cracked(image, 2 * k, 3 * k) for k, image in enumerate(GOOD)]
-    hidden = [s.MaskedImage(image, ~binary_dilation(crack, iterations=2)) for image, crack in flawed]
+    hidden = [
+        s.MaskedImage(image, ~binary_dilation(crack, iterations=2)) for image, crack in flawed
+    ]
     model = s.DefectDetector().fit(hidden)
     assert_array_equal(model.predict(BAD), -1)
     assert np.sum(model.predict(NEW) == -1) <= 1
@@ -237,7 +239,9 @@ def test_colour_counts_and_grey_images_still_work(detector):
     # Redder and less green, at the same grey level.
     stained[20:36, 30:46] = stained[20:36, 30:46] + np.array([20, -10, 0])
     assert_array_equal(model.predict([stained, tinted(NEW)[1]]), [-1, 1])
-    grey = [(image @ [0.299, 0.587, 0.114]).round().astype(np.uint8) for image in tinted(NEW + [*BAD])]
+    grey = [
+        (image @ [0.299, 0.587, 0.114]).round().astype(np.uint8) for image in tinted([*NEW, *BAD])
+    ]
     assert_array_equal(model.predict(grey), [1] * 6 + [-1] * 6)
     assert_allclose(model.score_samples([np.dstack([grey[0]] * 3)]), model.score_samples(grey[:1]))
     mixed = s.DefectDetector().fit(tinted(GOOD[:15]) + GOOD[15:])

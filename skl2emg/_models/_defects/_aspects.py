@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import BoolArray, Filter, FloatArray, IntArray
+from skl2emg._compute import Array, BoolArray, Filter, FloatArray, IntArray
 from skl2emg._engine import Block, Chain, Description, PatchStage, Stage
 from skl2emg._features import BlockAverage, EmbeddedGaussians, Grey, smooth, to_grey
 from skl2emg._io import Region
@@ -107,7 +107,7 @@ class _Flush(Stage):
         by_axis = self._cells(region, source)
         return tuple(slice(int(cells.min()), int(cells.max()) + 1) for cells in by_axis)
 
-    def _arranged(self, values: FloatArray, source: Block, region: Region) -> FloatArray:
+    def _arranged(self, values: Array, source: Block, region: Region) -> Array:
         for axis, cells in enumerate(self._cells(region, source.description)):
             if region[axis].stop > source.description.grid.shape[axis]:
                 values = values.take(cells - source.region[axis].start, axis - len(region))

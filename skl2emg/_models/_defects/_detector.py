@@ -380,16 +380,16 @@ class DefectDetector(OutlierMixin, Estimator):
             draw_seed(self.random_state),
         )
         knowledge = learner.learn(fitted.knowledge, self._parts(fitted, sources), numbers)
-        factors = sorted({aspect.factor for aspect in knowledge.aspects if aspect.kind != "network"})
+        factors = {aspect.factor for aspect in knowledge.aspects if aspect.kind != "network"}
         by_position = [references.uses_position for references in knowledge.references]
         # One update, so that an interruption leaves either the old detector or the new one.
-        vars(self).update(
+        self.__dict__.update(
             _state=(fitted.bands, fitted.network, knowledge.state(), group_numbers),
             offset_=-knowledge.thresholds[0].image,
             pixel_threshold_=knowledge.thresholds[0].pixel,
             held_out_scores_=-knowledge.held_out_scores(),
             outliers_=np.flatnonzero(knowledge.history.left_out),
-            scales_=tuple(1 / factor for factor in factors),
+            scales_=tuple(1 / factor for factor in sorted(factors)),
             uses_position_=2 * sum(by_position) > len(by_position),
         )
         return self

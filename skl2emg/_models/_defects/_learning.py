@@ -176,7 +176,7 @@ class Learner(NamedTuple):
 
         n_known = np.full(len(parts), len(groups))
         added = History(groups[n_before:], trial.summaries, n_known, left_out)
-        history = History(*map(np.concatenate, zip(known.history, added)))
+        history = History._make(map(np.concatenate, zip(known.history, added)))
         thresholds = [self._thresholds(history, column) for column in range(2)]
         return known._replace(baselines=trial.baselines, history=history, thresholds=thresholds)
 
@@ -204,7 +204,7 @@ class Learner(NamedTuple):
     def _measure(
         self, known: Knowledge, images: _Images, rows: IntArray, also_without: IntArray
     ) -> Iterator[tuple[IntArray, list[Distances]]]:
-        """Yield batches of rows, with their distances without their groups and some other images."""
+        """Yield batches of rows, each measured without its group and some other images."""
         for run in batches([images.parts[row] for row in rows]):
             batch = rows[run]
             parts = [images.parts[row] for row in batch]
@@ -212,11 +212,12 @@ class Learner(NamedTuple):
             yield batch, measure(self.executor, parts, known.aspects, known.references, without)
 
     def _hold_out(self, known: Knowledge, images: _Images, left_out: BoolArray) -> _Trial:
-        """Map each image without its group. Those that are left out add nothing to the baselines."""
+        """Map each image without its group. Those left out add nothing to the baselines."""
         n_images = len(images.parts)
         sums = np.empty((0, len(known.aspects), 3, N_KNOTS, N_KNOTS))
         # Earlier images were measured against fewer references, and count less as those grow.
-        earlier = known.baselines * images.numbers[0] / len(images.owners)
+        # A single one was measured against itself, and no longer counts.
+        earlier = known.baselines * max(images.numbers[0] - 1, 0) / len(images.owners)
         summaries = np.empty((n_images, *NO_HISTORY.summaries.shape[1:]))
         # The baselines come from the first images, so those should be good ones, drawn at random.
         draws = np.random.default_rng(self.seed).random(n_images)

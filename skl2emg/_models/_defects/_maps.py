@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from skl2emg._compute import BoolArray, FloatArray
+from skl2emg._compute import Array, BoolArray, FloatArray
 from skl2emg._engine import Block, Description, Grid, MappedCells, Stage, shape_of
 from skl2emg._features import BlockAverage, block_average, interpolate, smooth
 from skl2emg._io import Region
@@ -40,13 +40,13 @@ _TRUST_POWER = 4
 class CellMap(NamedTuple):
     """One number for each cell of a grid."""
 
-    values: FloatArray
+    values: Array
     valid: BoolArray
     grid: Grid
     trust: FloatArray | None = None
     """From 0 where there is no data to 1 away from it. None stands for 1 everywhere."""
 
-    def at(self, positions: Sequence[FloatArray]) -> FloatArray:
+    def at(self, positions: Sequence[Array]) -> FloatArray:
         """Interpolate onto the grid that has the given positions along each axis, in pixels."""
         by_axis = zip(positions, self.grid.origin, self.grid.stride)
         places = [(pixels - origin) / stride for pixels, origin, stride in by_axis]
@@ -183,7 +183,7 @@ def fuse(maps: Sequence[CellMap | None], weights: Sequence[float]) -> CellMap:
 
 @dataclass(frozen=True, eq=False)
 class Paint(Stage):
-    """A map's value at each pixel of its image. For a map of booleans, whether it is mostly true."""
+    """A map's value at each pixel of its image. For booleans, whether it is mostly true."""
 
     cells: CellMap
 

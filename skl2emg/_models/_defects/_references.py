@@ -39,7 +39,7 @@ class Pool(NamedTuple):
     images: IntArray
     """The number of the training image that each patch is from."""
 
-    def subset(self, rows: Array) -> "Pool":
+    def subset(self, rows: Array | slice) -> "Pool":
         """Return some of the patches."""
         return Pool(self.patches[rows], self.images[rows])
 
@@ -128,17 +128,26 @@ def learn_references(pool: Pool, owners: IntArray, position: bool | str) -> Refe
     descriptors = pool.patches[:, :-_N_AXES]
     places = pool.patches[:, -_N_AXES:]
     mean, components, variances = principal_axes(descriptors, _MAX_COMPONENTS)
+    # Few patches make some directions look fainter than they are, and new patches would then seem
+    # far away. A patch in several lights counts once, and four overlap at each pixel.
+    n_independent = len(np.unique(np.column_stack([pool.images, places]), axis=0)) / 4
+    variances = variances + np.median(variances) * len(variances) / n_independent
     # Halfway to whitening: faint directions count, but their noise does not take over.
     axes = (components.T * variances**-0.25).astype(np.float32)
     mean = mean.astype(np.float32)
 
     trial = pool.subset(slice(_N_REFERENCES))
     trial_owners = owners[trial.images]
+    if len(owners) == 1:
+        # Within one image, a patch must at least not find itself in another light.
+        _, trial_owners = np.unique(trial.patches[:, -_N_AXES:], axis=0, return_inverse=True)
     trial_points = (trial.patches[:, :-_N_AXES] - mean) @ axes
     unit = _usual_distance(trial_points, trial_owners)
     if position == "auto":
         trial_places = _POSITION_WEIGHT * (trial.patches[:, -_N_AXES:] - 0.5)
-        position = _position_matters(trial_points / unit, trial_places, trial_owners)
+        position = len(owners) > 1 and _position_matters(
+            trial_points / unit, trial_places, trial_owners
+        )
 
     mean = np.append(mean, np.full(_N_AXES, 0.5, np.float32))
     place_axes = np.eye(_N_AXES) * (_POSITION_WEIGHT if position else 0.0)

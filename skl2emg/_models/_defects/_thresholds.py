@@ -1,8 +1,8 @@
 """Scores and thresholds, from the maps of held-out good images.
 
-An image scores the peak of its map. Peaks follow Gumbel's law, by which the peak of a k times larger
-area is higher by ``slope * log(k)``, and a k times rarer peak is higher by as much. The first takes
-an image's size out of its score. The second reaches rates that few images cannot vouch for.
+An image scores the peak of its map. Peaks follow Gumbel's law, by which the peak of a k times
+larger area is higher by ``slope * log(k)``, and a k times rarer peak is higher by as much. The
+first takes an image's size out of its score. The second reaches rates that few images cannot show.
 """
 
 import math
@@ -22,7 +22,7 @@ _BLOCK_SIDE = 12
 _MAX_TAIL_BLOCKS = 20
 # The slope within an image is 0.25 to 0.4 on most parts. This serves where it is too small to tell.
 _USUAL_SLOPE = 0.3
-# Across images it is 0.35 to 0.6. A few images that happen to agree must not suggest less. And where
+# Across images it is 0.35 to 0.6. A few images that happen to agree must not suggest less. Where
 # one image shows more, that comes from its edges, which do not grow with its area.
 _SLOPE_ACROSS_IMAGES = 0.5
 # A Gumbel distribution's standard deviation over its slope.
@@ -77,7 +77,7 @@ def upper_limit(values: FloatArray, groups: IntArray, rate: float, slope: float)
     descending = np.argsort(-values)
     weight_above = np.cumsum(1 / sizes[numbers[descending]])
     # The margin keeps 0.05 * 20 from being less than 1.
-    n_above = np.searchsorted(weight_above, allowed - 1 + 1e-9)
+    n_above = int(np.searchsorted(weight_above, allowed - 1 + 1e-9))
     return float(values[descending[min(n_above, len(values) - 1)]])
 
 
@@ -109,7 +109,7 @@ class Thresholds(NamedTuple):
         A map blurs, so a strong defect is outlined at half its height.
         """
         _, n_cells = peak_of(anomalies)
-        alarm = self.image + self.allowance(n_cells)
+        alarm = self.image + float(self.allowance(n_cells))
         areas, n_areas = ndimage.label(anomalies.values > min(self.pixel, alarm))
         alarming = anomalies.valid & (anomalies.values > alarm)
         peaks = np.full(n_areas + 1, np.nan, np.float32)
