@@ -17,8 +17,10 @@ from scipy import optimize, special
 from skl2emg._compute import FloatArray
 from skl2emg._models._ridge import Problem
 
-# From 0.5 to 0.75 was best on textures, aerial tiles and scenes, with counts from 1:30 to 5:8.
-_USUAL_POWER = 0.65
+# The usual power is the first number, plus the second over the smallest count. That was best on
+# textures, aerial tiles and scenes, with counts from 1:30 to 5:8.
+_BASE_POWER = 0.62
+_POWER_FOR_RARITY = 0.2
 _POWER_DEVIATION = 0.15
 # The best sharpness of most data sets lies within a factor of 1.5 of their kernels' usual one.
 _LOG_SHARPNESS_DEVIATION = 0.4
@@ -60,6 +62,7 @@ class HeldOutClasses:
         self._weights = self._balanced(problem.weights[self._tested])
 
         self._counts = np.maximum(counts, _MIN_COUNT)
+        self._usual_power = _BASE_POWER + _POWER_FOR_RARITY / max(counts.min(), 1)
         # Of shape (n_images, n_classes): by what factor a class is larger with an image's group.
         self._shortfalls = self._counts / np.where(remaining > _MIN_COUNT, remaining, self._counts)
 
@@ -89,16 +92,16 @@ class HeldOutClasses:
         # rarer, and a large power would seem to gain from that.
         counts = self._counts[self._rivals]
         if counts.min() == counts.max():
-            return _USUAL_POWER
+            return self._usual_power
         scores = self._judged(held_out)
 
         def surprise(point: FloatArray) -> float:
             log_sharpness, power = point
-            prior = ((power - _USUAL_POWER) / _POWER_DEVIATION) ** 2 / 2
+            prior = ((power - self._usual_power) / _POWER_DEVIATION) ** 2 / 2
             gains = _gains(counts, power)
             return prior + self._surprise(scores * gains, log_sharpness)
 
-        start = [np.log(self._usual_sharpness), _USUAL_POWER]
+        start = [np.log(self._usual_sharpness), self._usual_power]
         return float(
             optimize.minimize(surprise, start, bounds=[_LOG_SHARPNESS_BOUNDS, _POWER_BOUNDS]).x[1]
         )
@@ -112,12 +115,12 @@ class HeldOutClasses:
 
     def log_likelihood(self, held_out: FloatArray) -> float:
         """Return how well balanced scores explain the classes, at the best sharpness."""
-        gains = _gains(self._counts, _USUAL_POWER) * self._shortfalls**_USUAL_POWER
+        gains = _gains(self._counts, self._usual_power) * self._shortfalls**self._usual_power
         return -float(self._fit_sharpness(held_out * gains).fun)
 
     def calibrate(self, held_out: FloatArray) -> Calibration:
         """Learn the gains and the sharpness. With one image a class, they are the usual ones."""
-        power = self._fit_power(held_out) if self.can_judge else _USUAL_POWER
+        power = self._fit_power(held_out) if self.can_judge else self._usual_power
         gains = _gains(self._counts, power)
         sharpness = self._usual_sharpness
         if self.can_judge:

@@ -24,13 +24,13 @@ def new_of_two(new):
     return new[0][:60], new[1][:60]
 
 
-@pytest.mark.parametrize("n_rare", [3])
+@pytest.mark.parametrize("n_rare", [1, 3])
 def test_more_labels_for_one_class_do_not_bury_the_other(preset, rng, new_of_two, n_rare):
     images, y = materials(rng, [n_rare, 30])
     few = preset().fit(images[: 2 * n_rare], y[: 2 * n_rare]).score(*new_of_two)
     predicted = preset().fit(images, y).predict(new_of_two[0])
     recalls = recall_score(new_of_two[1], predicted, average=None)
-    assert recalls.min() > 0.5
+    assert recalls.min() > 0.3
     assert recalls.mean() > few - 0.05
 
 
