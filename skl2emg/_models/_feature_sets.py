@@ -1,6 +1,6 @@
 """What the presets measure, and the blends in which they weigh it.
 
-``examples/benchmarks/presets.py ablation`` measures what each entry here is worth.
+``examples/benchmarks/ablation.py`` measures what each entry here is worth.
 """
 
 from collections.abc import Mapping
