@@ -23,7 +23,7 @@ _NATS_PER_LOG_ODDS = 3.0
 # The log-odds of the default over any other blend, before any image is seen.
 _HEAD_START = 1.0
 # A blend with a smaller share is not worth the time that its features take.
-_MIN_SHARE = 0.05
+_MIN_SHARE = 0.08
 # Of the views of photographed textures, 60% or more are nearest to a view of their own class. Of
 # classes that differ only in grain size, a quarter or fewer are.
 _MIN_FAITHFUL_VIEWS = 0.5
@@ -99,7 +99,7 @@ def rescaling_confuses(training: TrainingSet, choice: Choice, labels: IntArray) 
 
 def _average(choices: Sequence[Choice], shares: FloatArray) -> Choice:
     """Return the mean of some blends, under the name of the one with the largest share."""
-    shares = np.where(shares >= _MIN_SHARE, shares, 0)
+    shares = np.where(shares >= min(_MIN_SHARE, shares.max()), shares, 0)
     shares /= shares.sum()
     weights: dict[str, float] = {}
     for index in np.flatnonzero(shares):

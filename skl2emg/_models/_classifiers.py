@@ -26,8 +26,9 @@ class L2EMGClassifier(PresetClassifier):
         A pretrained network, such as ``"facebook/dinov2-small"``, whose Gaussians join the blend.
         ``blend`` then names only the hand-made part. See :ref:`networks`.
     blend : str, default="auto"
-        ``"balanced"``, ``"texture"``, ``"invariant"``, ``"colourless"`` or ``"spectral"``.
-        ``"auto"`` takes the first, unless another is clearly better on held-out training images.
+        ``"balanced"``, ``"shape"``, ``"texture"``, ``"invariant"``, ``"colourless"`` or
+        ``"spectral"``. ``"auto"`` averages them, each by how well it predicts held-out training
+        images. If none can be held out, it takes the first.
     class_weight : "balanced", dict or None, default="balanced"
         How likely each class is before an image is seen. With ``"balanced"`` they are all equal,
         however many labels they have. With None they are as frequent as in the training set, and a
@@ -48,11 +49,11 @@ class L2EMGClassifier(PresetClassifier):
     held_out_proba_ : array of shape (n_training, n_classes)
         Each training image's probabilities, from a regression without it or its group.
     blend_ : str
-        The blend that is used. Grey images get another if this one needs colour.
+        The blend with the largest share. Grey images get another, if this one needs colour.
     weights_ : dict
-        The weight of each kernel in it.
+        The weight of each kernel.
     pipelines_ : dict of Pipeline
-        The fitted pipelines that it uses.
+        The fitted pipelines of those kernels.
     coefs_ : dict of arrays of shape (n_classes, n_features)
         The linear model on each of those that end in pooled Fisher vectors.
     zoom_ : float
@@ -110,8 +111,9 @@ class SREMDClassifier(PresetClassifier):
         ``blend`` then names only the hand-made part. See :ref:`networks`.
     blend : str, default="auto"
         ``"texture"``, ``"invariant"``, ``"colourless"``, ``"scene"``, ``"spectral"`` or
-        ``"fixed-scale"``. ``"auto"`` takes the first, unless another is clearly better on held-out
-        training images, or rescaled images look like other classes.
+        ``"fixed-scale"``. ``"auto"`` averages them, each by how well it predicts held-out training
+        images. If none can be held out, it takes the first, or the last if rescaled images look
+        like other classes.
     class_weight : "balanced", dict or None, default="balanced"
         How likely each class is before an image is seen. With ``"balanced"`` they are all equal,
         however many labels they have. With None they are as frequent as in the training set, and a
@@ -133,9 +135,9 @@ class SREMDClassifier(PresetClassifier):
     held_out_proba_ : array of shape (n_training, n_classes)
         Each training image's probabilities, from a regression without it or its group.
     blend_ : str
-        The blend that is used. Grey images get another if this one needs colour.
+        The blend with the largest share. Grey images get another, if this one needs colour.
     weights_ : dict
-        The weight of each kernel in it.
+        The weight of each kernel.
     pipelines_ : dict of Pipeline
         The fitted steps from images to the Gaussians of those kernels.
     zoom_ : float

@@ -5,6 +5,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +18,16 @@ from skl2emg._models._descriptors import L2EMG, Descriptor, DiagonalL2EMG, RootS
 
 # No view is shrunk below this shorter side, so that every view has patches.
 _MIN_SIDE = 16
+# A view with a shorter side than this has so few patches that it does more harm than good.
+_MIN_USEFUL_SIDE = 32
+# Four times as many gain under half a point.
+_DESCRIPTORS_PER_GAUSSIAN = 1000
+# An image with fewer than this gets its patches half a step apart.
+_FEW_DESCRIPTORS = 100
+# Patches overlap, and with fewer than this each training image gets components of its own.
+_DESCRIPTORS_PER_COMPONENT = 600
+# A vocabulary is learned from this many. More change its likelihood, but not the accuracy.
+_VOCABULARY_SAMPLE = 32_000
 
 
 class Survey(NamedTuple):
@@ -53,6 +64,11 @@ class FeatureSet:
         """Return new steps from images to rows of features, or to mixtures of one Gaussian."""
         raise NotImplementedError
 
+    def useful_views(self, survey: Survey) -> tuple[float, ...]:
+        """Return the views, up to the first that would be too small."""
+        least_view = min(_MIN_USEFUL_SIDE / min(survey.shape), 1.0)
+        return tuple(takewhile(lambda view: view >= least_view, self.views))
+
     def kernel_columns(self, name: str, pipeline: Pipeline) -> dict[str, slice]:
         """Name the kernels that blends can weigh, each with its columns of the features."""
         return {name: slice(None)}
@@ -75,7 +91,7 @@ class Gaussians(FeatureSet):
 
     def steps(self, survey: Survey) -> list[BaseEstimator]:
         descriptor = _fitted_to(self.descriptor, survey)
-        if descriptor.count(survey.shape) < _DESCRIPTORS_PER_GAUSSIAN // 2:
+        if descriptor.count(survey.shape) < _FEW_DESCRIPTORS:
             descriptor = replace(descriptor, step=descriptor.step // 2)
         extractor = MixtureExtractor(
             1,
@@ -87,12 +103,6 @@ class Gaussians(FeatureSet):
             max_descriptors=_DESCRIPTORS_PER_GAUSSIAN,
         )
         return [*descriptor.steps(survey.n_bands), extractor]
-
-
-# Four times as many gain under half a point.
-_DESCRIPTORS_PER_GAUSSIAN = 1000
-# Patches overlap, and with fewer than this each training image gets components of its own.
-_DESCRIPTORS_PER_COMPONENT = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,13 +119,17 @@ class FisherVectors(FeatureSet):
 
     def steps(self, survey: Survey) -> list[BaseEstimator]:
         n_descriptors = survey.n_images * self.descriptor.count(survey.shape)
-        n_components = np.clip(n_descriptors // _DESCRIPTORS_PER_COMPONENT, 1, self.max_components)
-        return [
-            *_fitted_to(self.descriptor, survey).steps(survey.n_bands),
-            # Further steps of EM change the likelihood, but not the accuracy.
-            FisherVectorEncoder(int(n_components), self.n_axes, max_iter=10),
-            SpatialPyramidPooler(self.levels),
-        ]
+        affordable = n_descriptors // _DESCRIPTORS_PER_COMPONENT
+        n_components = int(np.clip(affordable, 1, self.max_components))
+        # The start from k-means is nearly as good as EM's end.
+        encoder = FisherVectorEncoder(
+            n_components,
+            self.n_axes,
+            max_descriptors=_VOCABULARY_SAMPLE,
+            max_iter=5,
+        )
+        descriptor = _fitted_to(self.descriptor, survey)
+        return [*descriptor.steps(survey.n_bands), encoder, SpatialPyramidPooler(self.levels)]
 
     def kernel_columns(self, name: str, pipeline: Pipeline) -> dict[str, slice]:
         if len(self.levels) == 1:
@@ -209,8 +223,9 @@ FISHER_PLAN = Plan(
         "edges": FisherVectors(
             descriptor=L2EMG(cues=_EDGES, patch_size=16, step=8, scales=_SCALES, mirror=True)
         ),
+        # Coarse, on a finer pyramid and without a mirror, it holds an object's shape.
         "sift": FisherVectors(
-            descriptor=RootSIFT(patch_size=16, step=8, scales=_SCALES, mirror=True)
+            descriptor=RootSIFT(patch_size=16, step=4, scales=(0.5, 0.25)), levels=(1, 3)
         ),
         "diag": FisherVectors(
             descriptor=DiagonalL2EMG(patch_size=20, step=8, scales=_SCALES, mirror=True)
@@ -221,13 +236,14 @@ FISHER_PLAN = Plan(
         "invariant": Gaussians(descriptor=L2EMG(cues="rotation-invariant", patch_size=12, step=4)),
     },
     blends={
-        "balanced": Blend({**_GREY, "spectral": 3, "spectral" + LAYOUT: 3}),
-        "texture": Blend({"sift": 1, "diag": 1, "spectral": 1, "invariant": 2}),
+        "balanced": Blend({**_GREY, "spectral": 2, "spectral" + LAYOUT: 2}),
+        "shape": Blend({**_with_layout({"sift": 6, "edges": 1}), "spectral": 1}),
+        "texture": Blend({"edges": 1, "diag": 1, "spectral": 1, "invariant": 2}),
         "invariant": Blend({"invariant": 1}),
         "colourless": Blend(_GREY),
         "spectral": Blend({"spectral": 4, "invariant": 1}),
     },
     patch_size=20,
     keeps_magnification=False,
-    n_fitted_images=192,
+    n_fitted_images=128,
 )

@@ -243,7 +243,7 @@ def _build(
 ) -> FittedSet:
     """Return a feature set's pipeline, still to be fitted, with its views."""
     pipeline = builder.chain(*feature_set.steps(survey))
-    scales = tuple(survey.zoom * view for view in feature_set.views[:n_views])
+    scales = tuple(survey.zoom * view for view in feature_set.useful_views(survey)[:n_views])
     if scales:
         # The steps learn from the views that predictions use. Later, each view sets its own scale.
         pipeline[0].set_params(scales=scales[:N_SCORED_VIEWS])

@@ -3,8 +3,8 @@
 Both solvers minimise ``sum_i w_i |t_i - f(x_i) - b|^2 + alpha |f|^2``, over functions f of the
 kernel and a free intercept b. Neither refits to leave images out.
 
-The intercept must be free. A vocabulary makes its training images' Fisher vectors sum to about
-zero, so without one the other images would give a held-out image's target away.
+For held-out predictions the intercept must be free. A vocabulary makes its training images' Fisher
+vectors sum to about zero, so without one the others would give a held-out image's target away.
 """
 
 from typing import NamedTuple
@@ -65,7 +65,12 @@ def _inverse(matrix: FloatArray) -> FloatArray:
 
 
 def solve_exactly(
-    kernel: FloatArray, problem: Problem, alpha: float, n_scored_views: int = 1
+    kernel: FloatArray,
+    problem: Problem,
+    alpha: float,
+    n_scored_views: int = 1,
+    *,
+    learn_intercept: bool = True,
 ) -> Solution:
     """Fit with every view of every image as a sample, in cubic time.
 
@@ -83,6 +88,8 @@ def solve_exactly(
         The ridge.
     n_scored_views : int, default=1
         A held-out prediction is the mean over the first so many views.
+    learn_intercept : bool, default=True
+        If not, it is the mean target. The held-out predictions learn theirs either way.
 
     Returns
     -------
@@ -100,9 +107,11 @@ def solve_exactly(
 
     row_sums = inverse.sum(axis=1)
     shares = row_sums / row_sums.sum()
-    intercept = shares @ targets
+    intercept = shares @ targets if learn_intercept else targets.mean(axis=0)
+    dual = inverse @ (targets - intercept)
+
     inverse -= np.outer(row_sums, shares)
-    dual = inverse @ targets
+    errors = inverse @ targets
 
     held_out = problem.targets.copy()
     view_starts = n_images * np.arange(n_views)
@@ -110,7 +119,7 @@ def solve_exactly(
         n_groups, size = members.shape
         rows = (view_starts[:, None] + members[:, None, :]).reshape(n_groups, n_views * size)
         blocks = inverse[rows[:, :, None], rows[:, None, :]]
-        residuals = np.linalg.solve(blocks, dual[rows]).reshape(n_groups, n_views, size, -1)
+        residuals = np.linalg.solve(blocks, errors[rows]).reshape(n_groups, n_views, size, -1)
         held_out[members] -= residuals[:, :n_scored_views].mean(axis=1)
     return Solution(dual.reshape(n_views, n_images, -1), intercept, held_out)
 

@@ -188,8 +188,17 @@ class TrainingSet:
 
     def solve(self, choice: Choice, problem: Problem) -> Solution:
         """Fit exactly, on as many of the first landmarks as the problem has."""
-        kernel = self.gram(choice, len(problem.weights))
-        return solve_exactly(kernel, self.problem_of(choice, problem), choice.alpha, N_SCORED_VIEWS)
+        n_images, n_targets = problem.targets.shape
+        # A vocabulary has centred its Fisher vectors. With one image a class, an intercept would
+        # only fit their noise, and hide a class that lies between two others.
+        is_linear = any(self.sets[name].landmarks is None for name in self.sets_of(choice))
+        return solve_exactly(
+            self.gram(choice, n_images),
+            self.problem_of(choice, problem),
+            choice.alpha,
+            N_SCORED_VIEWS,
+            learn_intercept=n_images > n_targets or not is_linear,
+        )
 
     def solve_all(self, choices: Sequence[Choice], problem: Problem) -> list[Solution]:
         """Fit on all the images. Those that are not landmarks are described now, once."""

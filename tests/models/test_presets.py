@@ -68,7 +68,7 @@ def test_classes_that_differ_only_between_bands(rng, preset, n_bands):
 
 
 @pytest.mark.parametrize("preset", CLASSIFIERS)
-@pytest.mark.parametrize(("n_labels", "ratio"), [(1, 1.6), (3, 1.26)])
+@pytest.mark.parametrize(("n_labels", "ratio"), [(1, 1.26), (1, 1.6), (3, 1.26)])
 def test_classes_that_differ_only_in_grain_size(rng, preset, n_labels, ratio):
     y = np.arange(30 + 3 * n_labels) % 3
     images = grains(rng, ratio**y, (96, 96))
