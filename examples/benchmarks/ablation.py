@@ -23,7 +23,7 @@ from skl2emg._models._training import TrainingSet
 
 N_POOLED = 20
 # Labels a class, and how many random parts of the pool are tried.
-SIZES = {1: 10, 5: 4, 20: 1}
+SIZES = {1: 10, 5: 3, 20: 1}
 
 
 class Described(TrainingSet):
@@ -78,7 +78,7 @@ class Study:
         chosen = np.sort(np.concatenate([rng.permutation(some)[:n_labels] for some in members]))
 
         def kept(features):
-            if dropped_view is None or len(features) == 1:
+            if dropped_view is None or len(features) <= max(dropped_view, 1):
                 return features
             return np.delete(features, dropped_view, axis=0)
 
@@ -117,6 +117,7 @@ def _variants(plan):
     blends = {"the default blend": default, **{f'blend "{name}"': one for name, one in others}}
     layouts = [part for part in default.weights if part.endswith(LAYOUT)]
     parts = {name: [name, name + LAYOUT] for name in plan.feature_sets}
+    parts = {name: members for name, members in parts.items() if name in default.weights}
     for name, members in {**parts, **({"layout": layouts} if layouts else {})}.items():
         for label, factor in (("without", 0), ("half of", 0.5), ("twice", 2)):
             weights = {
@@ -124,7 +125,15 @@ def _variants(plan):
                 for part, weight in default.weights.items()
             }
             blends[f"{label} {name}"] = Blend({part: w for part, w in weights.items() if w})
-    return {"learned weights": plan.blends, **{name: {name: one} for name, one in blends.items()}}
+    variants = {"learned weights": plan.blends}
+    for name in plan.feature_sets.keys() - parts.keys():
+        variants[f"learned without {name}"] = {
+            label: blend._replace(
+                weights={part: w for part, w in blend.weights.items() if part != name}
+            )
+            for label, blend in plan.blends.items()
+        }
+    return variants | {name: {name: one} for name, one in blends.items()}
 
 
 def _ablate(options, preset, names, mixture_sizes=()):

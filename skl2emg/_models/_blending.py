@@ -102,7 +102,7 @@ def _average(choices: Sequence[Choice], shares: FloatArray) -> Choice:
     shares = np.where(shares >= min(_MIN_SHARE, shares.max()), shares, 0)
     shares /= shares.sum()
     weights: dict[str, float] = {}
-    for index in np.flatnonzero(shares):
+    for index in np.flatnonzero(shares).tolist():
         for part, weight in choices[index].weights:
             weights[part] = weights.get(part, 0.0) + float(shares[index]) * weight
     return choices[int(shares.argmax())]._replace(weights=tuple(weights.items()))

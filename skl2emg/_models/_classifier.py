@@ -33,6 +33,7 @@ _CLASS_WEIGHTS = Rule(
 
 
 def _probabilities(head: Head, sets: Mapping[str, FittedSet], features: Features) -> FloatArray:
+    assert head.sharpness is not None
     return special.softmax(head.predict(sets, features) * head.sharpness, axis=1)
 
 
@@ -115,7 +116,7 @@ class PresetClassifier(ClassifierMixin, Preset):
 
         fit = partial(fitted._fit, log_priors=log_priors)
         fitted._held_out_proba = fit_where_weighted(fit, fitted.predict_proba, sources, problem)
-        vars(self).update(vars(fitted))
+        self.__dict__.update(vars(fitted))
         return self
 
     def _encode(self, y: Any) -> IntArray:

@@ -94,10 +94,10 @@ class SREMDClassifier(PresetClassifier):
 
     Each training image is seen at up to five scales. Each view gets one Gaussian of its
     rotation-invariant L2EMG descriptors, one of its RootSIFT descriptors and, for colour or
-    multi-band images, one of L2EMG on the bands. Between single Gaussians, SR-EMD comes down to its
-    ground distance d(M). Ridge regression on a blend of kernels of that distance, with every view
-    as a training sample, gives the scores. Where classes differ by the size of their grain, it
-    keeps to the images' own scale.
+    multi-band images, one of L2EMG on the bands. The image also gets one of its edges and their
+    positions. Between single Gaussians, SR-EMD comes down to its ground distance d(M). Ridge
+    regression on a blend of kernels of that distance, with every view as a training sample, gives
+    the scores. Where classes differ by the size of their grain, it keeps to the images' own scale.
 
     It takes every image for a sample of a material, at one magnification. The field may be wider
     or narrower than in training, and masked to any part.
@@ -110,10 +110,10 @@ class SREMDClassifier(PresetClassifier):
         A pretrained network, such as ``"facebook/dinov2-small"``, whose Gaussians join the blend.
         ``blend`` then names only the hand-made part. See :ref:`networks`.
     blend : str, default="auto"
-        ``"texture"``, ``"invariant"``, ``"colourless"``, ``"scene"``, ``"spectral"`` or
-        ``"fixed-scale"``. ``"auto"`` averages them, each by how well it predicts held-out training
-        images. If none can be held out, it takes the first, or the last if rescaled images look
-        like other classes.
+        ``"texture"``, ``"invariant"``, ``"colourless"``, ``"scene"``, ``"spectral"``,
+        ``"fixed-scale"`` or ``"aligned"``. ``"auto"`` averages them, each by how well it predicts
+        held-out training images. If none can be held out, it takes ``"texture"``, or
+        ``"fixed-scale"`` if rescaled images look like other classes.
     class_weight : "balanced", dict or None, default="balanced"
         How likely each class is before an image is seen. With ``"balanced"`` they are all equal,
         however many labels they have. With None they are as frequent as in the training set, and a

@@ -105,17 +105,19 @@ def _window_map(
     total = np.zeros(window.header.shape)
     for name, coefs in head.coefs.items():
         fitted = sets[name].first_views(len(coefs))
+        # Those of every view, where ``fitted`` has only the views that are scored.
+        landmarks = sets[name].landmarks
         if isinstance(fitted.pipeline[-1], GaussianPooler):
             [cells] = fitted.pipeline[:-1].transform([window])
             total += fitted.pipeline[-1]._evidence(cells, coefs[0, index])
-        elif sets[name].landmarks is None:
+        elif landmarks is None:
             placed = _fisher_map(fitted.pipeline, window, coefs[0, index])
             total += 0 if placed is None else placed
         elif isinstance(fitted.pipeline[-1], MixtureExtractor):
             points = fitted.standardised(describe({name: fitted}, [frame], executor)[name][:, 0])
-            landmarks = np.concatenate(sets[name].landmarks)[: coefs.shape[2]]
+            rows = np.concatenate(landmarks)[: coefs.shape[2]]
             for view, point in enumerate(points):
-                gradient = similarity_gradient(point, landmarks, coefs[view, index]) / fitted.unit
+                gradient = similarity_gradient(point, rows, coefs[view, index]) / fitted.unit
                 pipeline = fitted.view(view, frame.least_scale)
                 total += _gaussian_map(pipeline, window, gradient, executor)
     return total

@@ -157,6 +157,7 @@ class Plan(NamedTuple):
     n_fitted_images: int
     """PCAs and vocabularies are learned from at most so many images."""
     max_views: int = 5
+    """No feature set gets more of its views."""
     always_measured: str = "invariant"
     """A feature set with landmarks that needs no colour, by which any image is typical or not."""
 
@@ -191,15 +192,21 @@ GAUSSIAN_PLAN = Plan(
         "spectral": Gaussians(
             descriptor=SpectralL2EMG(patch_size=12, step=4), views=_VIEWS, needs_colour=True
         ),
+        # Its cues include the position, so it alone knows where in the image things lie.
+        "edges": Gaussians(
+            descriptor=L2EMG(cues="l2ecm", patch_size=12, step=4), views=_VIEWS[1:2]
+        ),
     },
     blends={
         "texture": Blend(_TEXTURE),
         "invariant": Blend({"invariant": 1}),
         "colourless": Blend({"invariant": 8, "sift": 3}),
-        "scene": Blend({"invariant": 1, "sift": 2, "spectral": 3}),
+        "scene": Blend({"invariant": 1, "sift": 2, "spectral": 3, "edges": 3}),
         "spectral": Blend({"invariant": 1, "spectral": 4}),
         # Where grain size tells the classes apart, a rescaled view belongs to another class.
         "fixed-scale": Blend(_TEXTURE, keeps_scale=True),
+        # For parts that are photographed in one position.
+        "aligned": Blend({"edges": 4, "invariant": 1, "sift": 1, "spectral": 1}, keeps_scale=True),
     },
     patch_size=12,
     keeps_magnification=True,

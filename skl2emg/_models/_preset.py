@@ -18,13 +18,13 @@ from skl2emg._engine import (
     SEED,
     Estimator,
     draw_seed,
-    fit_pipelines,
     single_threaded,
 )
 from skl2emg._features import NETWORK
 from skl2emg._io import Source, as_sources, whole
+from skl2emg._models._building import build, fit_steps, sets_for, take_survey
 from skl2emg._models._descriptors import PipelineBuilder
-from skl2emg._models._feature_sets import N_SCORED_VIEWS, FeatureSet, Plan, Survey
+from skl2emg._models._feature_sets import Plan
 from skl2emg._models._fitted import Features, FittedSet, Head, describe, partition
 from skl2emg._models._framing import Frame, Framing, keep_field_of_view, keep_magnification
 from skl2emg._models._migration import migrated
@@ -132,28 +132,16 @@ class Preset(Estimator):
         # The colours of some classes would tell nothing but that the others were shot in grey.
         in_colour = order[[not frame.is_grey for frame in frames]]
         uses_colour = self.n_bands_ > 1 and bool(np.isin(strata, strata[in_colour]).all())
-        may_meet_grey = uses_colour and self.n_bands_ == 3
-        feature_sets = {
-            name: feature_set
-            for name, feature_set in plan.feature_sets.items()
-            if uses_colour or not feature_set.needs_colour
-            if may_meet_grey or not (uses_colour and feature_set.stands_in)
-        }
+        n_bands = self.n_bands_ if uses_colour else 1
+        may_meet_grey = n_bands == 3
         n_landmarks = count_landmarks(len(frames), n_heads=2 if may_meet_grey else 1)
 
-        sample = frames[: plan.n_fitted_images]
-        shapes = [framing.resized(frame.windows[0].header.shape) for frame in sample]
-        survey = Survey(
-            n_bands=self.n_bands_ if uses_colour else 1,
-            zoom=framing.zoom,
-            shape=tuple(np.median(shapes, axis=0)),
-            n_images=len(sample),
-            keeps_magnification=plan.keeps_magnification,
-        )
+        feature_sets = sets_for(plan, n_bands)
         builder = PipelineBuilder(self, max_side=framing.max_side, random_state=seed)
+        survey = take_survey(plan, framing, frames, n_bands)
         n_views = min(count_views(len(frames)), plan.max_views)
-        fitted = {name: _build(one, builder, survey, n_views) for name, one in feature_sets.items()}
-        _fit_steps(feature_sets, fitted, frames, plan.n_fitted_images)
+        fitted = {name: build(one, builder, survey, n_views) for name, one in feature_sets.items()}
+        fit_steps(feature_sets, fitted, frames, survey.n_images)
 
         training = TrainingSet(
             feature_sets,
@@ -236,33 +224,3 @@ class Preset(Estimator):
             state["_sets"] = {name: FittedSet(**one) for name, one in state["_sets"].items()}
             state["_heads"] = [Head(**head) for head in state["_heads"]]
         super().__setstate__(state)
-
-
-def _build(
-    feature_set: FeatureSet, builder: PipelineBuilder, survey: Survey, n_views: int
-) -> FittedSet:
-    """Return a feature set's pipeline, still to be fitted, with its views."""
-    pipeline = builder.chain(*feature_set.steps(survey))
-    scales = tuple(survey.zoom * view for view in feature_set.useful_views(survey)[:n_views])
-    if scales:
-        # The steps learn from the views that predictions use. Later, each view sets its own scale.
-        pipeline[0].set_params(scales=scales[:N_SCORED_VIEWS])
-    return FittedSet(pipeline, scales or (None,))
-
-
-def _fit_steps(
-    feature_sets: Mapping[str, FeatureSet],
-    fitted: Mapping[str, FittedSet],
-    frames: Sequence[Frame],
-    n_images: int,
-) -> None:
-    """Fit the pipelines on the first images; those that need colour, on the first in colour."""
-    has_grey = any(frame.is_grey for frame in frames[:n_images])
-    apart = [name for name, one in feature_sets.items() if has_grey and one.needs_colour]
-    together = [name for name in feature_sets if name not in apart]
-    in_colour = [frame for frame in frames if not frame.is_grey]
-    for names, candidates in ((together, frames), (apart, in_colour)):
-        # One window of a huge field is as much as any other image gives.
-        windows = [frame.windows[len(frame.windows) // 2] for frame in candidates[:n_images]]
-        if names:
-            fit_pipelines([fitted[name].pipeline for name in names], windows)

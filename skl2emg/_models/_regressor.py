@@ -161,7 +161,7 @@ class SREMDRegressor(MultiOutputMixin, RegressorMixin, Preset):
         problem = Problem(y.reshape(len(y), -1), weights, check_groups(groups, weights))
         held_out = fit_where_weighted(fitted._fit, fitted._evaluate, sources, problem)
         fitted.held_out_prediction_ = held_out.reshape(y.shape)
-        vars(self).update(vars(fitted))
+        self.__dict__.update(vars(fitted))
         return self
 
     def _fit(self, sources: Sequence[Source], problem: Problem) -> FloatArray:

@@ -55,7 +55,7 @@ def fit_where_weighted(
     used = np.flatnonzero(problem.weights)
     unused = np.flatnonzero(problem.weights == 0)
     held_out = np.empty(problem.targets.shape)
-    held_out[used] = fit([sources[index] for index in used], problem.take(used))
+    held_out[used] = fit([sources[index] for index in used.tolist()], problem.take(used))
     if len(unused) > 0:
-        held_out[unused] = predict([sources[index] for index in unused])
+        held_out[unused] = predict([sources[index] for index in unused.tolist()])
     return held_out

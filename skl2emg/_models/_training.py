@@ -1,5 +1,6 @@
 """A preset's training images, as kernels: what `fit` works on, and a saved model does not hold."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -123,7 +124,7 @@ class TrainingSet:
             for name, rows in describe(self.sets, self.frames[batch], self.executor).items():
                 if name not in features:
                     shape = (len(rows), self.n_landmarks, rows.shape[2])
-                    check_fits(4 * np.prod(shape), "Describing these images", "Fit fewer.")
+                    check_fits(4 * math.prod(shape), "Describing these images", "Fit fewer.")
                     features[name] = np.empty(shape, np.float32)
                 features[name][:, batch] = rows
         return features

@@ -204,7 +204,7 @@ class ImageVectorizer(ArrayStep, Preset):
         with single_threaded:
             fitted._keep(training, fitted._fit_heads(training, plan.blends), order)
         fitted._n_features_out = self.n_components
-        vars(self).update(vars(fitted))
+        self.__dict__.update(vars(fitted))
         return training, order
 
     def _fit_heads(self, training: TrainingSet, blends: Mapping[str, Blend]) -> list[Head]:
