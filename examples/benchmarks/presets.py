@@ -68,7 +68,7 @@ def confidence(options):
         strangers = _strangers(cv2.imread(paths[0], cv2.IMREAD_UNCHANGED))
         rows = {5: [], 20: []}
         with tempfile.TemporaryDirectory() as memory:
-            for seed in range(options.splits or 3):
+            for seed in range(options.splits or 2):
                 seen = np.concatenate(_split(y, 20, seed))
                 patterns = np.zeros((len(y), 3 * 59))
                 patterns[seen] = _lbp(paths[seen])
@@ -184,7 +184,7 @@ def _scale(options, preset, sizes):
 
 def scale_sremd(options):
     """SREMDClassifier on up to 100,000 tiles. Run it alone, for its peak memory."""
-    _scale(options, s.SREMDClassifier, (25_000, 100_000))
+    _scale(options, s.SREMDClassifier, (10_000, 100_000))
 
 
 def scale_l2emg(options):

@@ -74,9 +74,9 @@ def default_choice(training: TrainingSet, blends: Mapping[str, Blend]) -> Choice
     return list_choices(training, blends, 0.0, with_colour=training.all_colour)[0]
 
 
-def _n_compared(training: TrainingSet) -> int:
+def _n_compared(training: TrainingSet, max_rows: int = _MAX_COMPARED_ROWS) -> int:
     n_views = max(kernel.n_views for kernel in training.kernels.values())
-    return min(training.n_landmarks, _MAX_COMPARED_ROWS // n_views)
+    return min(training.n_landmarks, max_rows // n_views)
 
 
 def rescaling_confuses(training: TrainingSet, choice: Choice, labels: IntArray) -> bool:
@@ -119,14 +119,20 @@ class Contest:
         The targets of all its images.
     make_judge : callable
         Returns the `Judge` of a problem.
+    max_rows : int, optional
+        The blends are compared on at most so many views of images.
     """
 
     def __init__(
-        self, training: TrainingSet, problem: Problem, make_judge: Callable[[Problem], Judge]
+        self,
+        training: TrainingSet,
+        problem: Problem,
+        make_judge: Callable[[Problem], Judge],
+        max_rows: int = _MAX_COMPARED_ROWS,
     ) -> None:
         self._training = training
         self._problem = problem
-        self._compared = problem.take(slice(_n_compared(training)))
+        self._compared = problem.take(slice(_n_compared(training, max_rows)))
         self._make_judge = make_judge
         self._held_out: dict[Choice, FloatArray] = {}
 

@@ -5,7 +5,8 @@ to tell apart, a class's score grows in proportion to its count n, and where the
 all. So scores are divided by ``n^power``, and probabilities are ``softmax(sharpness * scores)``.
 
 Both numbers are those that make the held-out scores likeliest, with a prior that decides where
-few images can be held out.
+few images can be held out. A class of one image has no held-out scores at all, so it also gets
+an offset, if that is needed for it to win its share of the others' images.
 """
 
 from functools import partial
@@ -27,14 +28,19 @@ _LOG_SHARPNESS_DEVIATION = 0.4
 # The priors keep both numbers far inside these, which only bound the search.
 _LOG_SHARPNESS_BOUNDS = (-5, 10)
 _POWER_BOUNDS = (0, 1.5)
+# A class that cannot be held out must win this part of what it wins by mean similarity. That rule
+# ignores counts, but confuses the classes about twice as often as the regression does.
+_LEAST_WINS = 0.5
 # A class counts as present if its weight gives it the effect of this part of an image.
 _MIN_COUNT = 1e-3
 
 
 class Calibration(NamedTuple):
-    """Logits are ``sharpness * gains * scores``."""
+    """Logits are ``sharpness * (gains * scores + offsets)``."""
 
     gains: FloatArray
+    """Of shape (n_classes,)."""
+    offsets: FloatArray
     """Of shape (n_classes,)."""
     sharpness: float
     held_out_logits: FloatArray
@@ -49,6 +55,8 @@ class HeldOutClasses:
         # A ridge that almost interpolates learns no more from an image for a larger weight.
         effects = problem.weights * (1 + alpha) / (problem.weights + alpha)
         contributions = problem.targets * effects[:, None]
+        self._contributions = contributions
+        self._groups = problem.groups
         in_group = np.zeros((problem.groups.max() + 1, problem.targets.shape[1]))
         np.add.at(in_group, problem.groups, contributions)
         counts = contributions.sum(axis=0)
@@ -118,8 +126,33 @@ class HeldOutClasses:
         gains = _gains(self._counts, self._usual_power) * self._shortfalls**self._usual_power
         return -float(self._fit_sharpness(held_out * gains).fun)
 
-    def calibrate(self, held_out: FloatArray) -> Calibration:
-        """Learn the gains and the sharpness. With one image a class, they are the usual ones."""
+    def _offsets(self, scores: FloatArray, kernel: FloatArray) -> FloatArray:
+        """Raise each class that cannot be held out, until it wins enough of the others' images.
+
+        Where classes overlap, one that never takes another's image would not find its own either.
+        """
+        offsets = np.zeros(len(self._counts))
+        first = slice(len(kernel))
+        tested = self._tested[first]
+        if self._rivals.all() or not tested.any():
+            return offsets
+        is_other_group = self._groups[first, None] != self._groups[first]
+        members = self._contributions[first]
+        totals = np.maximum(is_other_group @ members, _MIN_COUNT)
+        by_mean_similarity = ((kernel * is_other_group) @ members / totals).argmax(axis=1)[tested]
+
+        scores = scores[first][tested]
+        for label in np.flatnonzero(~self._rivals):
+            share = _LEAST_WINS * np.mean(by_mean_similarity == label)
+            gaps = np.delete(scores, label, axis=1).max(axis=1) - scores[:, label]
+            offsets[label] = max(np.quantile(gaps, share), 0) if share > 0 else 0
+        return offsets
+
+    def calibrate(self, held_out: FloatArray, kernel: FloatArray) -> Calibration:
+        """Learn from the held-out scores, and from the kernel among the first images.
+
+        With one image a class, the result is the usual sharpness alone.
+        """
         power = self._fit_power(held_out) if self.can_judge else self._usual_power
         gains = _gains(self._counts, power)
         sharpness = self._usual_sharpness
@@ -127,8 +160,9 @@ class HeldOutClasses:
             # New images meet whole classes, so the sharpness is for scores that are made up to
             # those in full. Otherwise two labels a class would give far too little confidence.
             sharpness = float(np.exp(self._fit_sharpness(held_out * gains * self._shortfalls).x))
-        logits = sharpness * held_out * gains * self._shortfalls**power
-        return Calibration(gains, sharpness, logits)
+        scores = held_out * gains * self._shortfalls**power
+        offsets = self._offsets(scores, kernel)
+        return Calibration(gains, offsets, sharpness, sharpness * (scores + offsets))
 
 
 def _gains(counts: FloatArray, power: float) -> FloatArray:

@@ -18,6 +18,8 @@ _MIN_TYPICAL_SIDE = 96
 _MAX_FIELD = 4
 # A larger one is sampled by this many windows, which add up to that area.
 _N_WINDOWS = 9
+# Every feature set measures an image at this scale or a larger one, among others.
+_LEAST_FIRST_SCALE = 0.5
 # A square of this many patches across, with this share of valid pixels, holds a valid patch.
 _SAFE_PATCHES = 4 / 3
 _SAFE_COVER = 0.7
@@ -72,7 +74,8 @@ class Framing:
         shape = box.header.shape
         # The steps enlarge an image by the zoom, but never shrink it below a patch.
         factor = max(1.0, min(self.resized(shape)) / min(shape))
-        least_side = math.ceil(self.patch_size / factor - 1e-9)
+        enlarged = math.ceil(round(self.patch_size / (factor * _LEAST_FIRST_SCALE), 6))
+        least_side = min(self.patch_size, enlarged)
         if min(shape) < least_side:
             where = " where it holds data" if box.header.may_lack_data else ""
             raise ValueError(

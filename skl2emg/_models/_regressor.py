@@ -16,7 +16,7 @@ from skl2emg._models._feature_sets import GAUSSIAN_PLAN, Blend, fixed_scale_firs
 from skl2emg._models._preset import Preset
 from skl2emg._models._ridge import Problem
 from skl2emg._models._samples import check_groups, check_weights, fit_where_weighted
-from skl2emg._models._training import TrainingSet
+from skl2emg._models._training import MAX_ROWS, TrainingSet
 
 # From targets that images determine to those that are mostly noise. The default comes first.
 _ALPHAS = (0.01, 0.001, 0.05, 0.25, 1.0)
@@ -173,7 +173,8 @@ class SREMDRegressor(MultiOutputMixin, RegressorMixin, Preset):
         problem = problem.take(order)
 
         blends = fixed_scale_first(plan.blends)
-        contest = Contest(training, problem, _HeldOutErrors)
+        # A noisy number says less than a label, so more images are needed to tell blends apart.
+        contest = Contest(training, problem, _HeldOutErrors, MAX_ROWS)
         self.alpha_ = self._best_alpha(contest, training, blends)
         fits = contest.fit(blends, self.alpha_)
         heads = [training.head(choice, fit.dual, fit.intercept) for choice, fit in fits]

@@ -110,8 +110,9 @@ class TrainingSet:
         self.kernels: dict[str, Kernel] = {}
         for name in feature_sets:
             self._add_kernels(name)
-        self._n_kept = min(n_landmarks, MAX_ROWS)
-        grams = executor.apply(lambda kernel: kernel.gram(self._n_kept), self.kernels.values())
+        # The kernels among so many landmarks are computed once, and kept.
+        self.n_kept = min(n_landmarks, MAX_ROWS)
+        grams = executor.apply(lambda kernel: kernel.gram(self.n_kept), self.kernels.values())
         self._grams = dict(zip(self.kernels, grams))
         for part, kernel in list(self.kernels.items()):
             if kernel.n_views > 1:
@@ -176,7 +177,7 @@ class TrainingSet:
         n_views = self.n_views(choice)
         total = np.zeros((n_views, n_images) * 2, np.float32)
         for part, weight in choice.weights:
-            if n_images <= self._n_kept:
+            if n_images <= self.n_kept:
                 gram = self._grams[part][:, :n_images, :, :n_images]
             else:
                 gram = self.kernels[part].gram(n_images)

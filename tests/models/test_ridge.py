@@ -66,7 +66,7 @@ def test_features_that_sum_to_zero_do_not_give_labels_away(rng):
     noise -= noise.mean(axis=0)
     problem = Problem(np.eye(2)[np.arange(40) % 2], np.ones(40), np.arange(40))
     held_out = solve_exactly((noise @ noise.T)[None, :, None], problem, 0.01).held_out
-    logits = HeldOutClasses(problem, 0.01, 20).calibrate(held_out).held_out_logits
+    logits = HeldOutClasses(problem, 0.01, 20).calibrate(held_out, noise @ noise.T).held_out_logits
     assert np.mean(logits.argmax(axis=1) == np.arange(40) % 2) < 0.65
 
 
@@ -74,5 +74,5 @@ def test_the_sharpness_is_that_of_the_scores(rng):
     scores = rng.normal(0, 0.2, (3000, 4))
     labels = (15 * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     problem = Problem(np.eye(4)[labels], np.ones(3000), np.arange(3000))
-    calibration = HeldOutClasses(problem, 0.01, 8).calibrate(scores)
+    calibration = HeldOutClasses(problem, 0.01, 8).calibrate(scores, np.eye(8))
     assert calibration.sharpness == pytest.approx(15, rel=0.07)
