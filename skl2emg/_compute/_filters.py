@@ -19,6 +19,8 @@ from skl2emg._compute._simd import WIDTH, column, lanes_from
 
 # Four independent sums hide the latency of an addition.
 _PIXELS_AT_ONCE = 4 * WIDTH
+# A frame of this many rows stays in a core's own cache between the masks.
+_ROWS_AT_ONCE = 64
 
 
 class _Taps(NamedTuple):
@@ -77,7 +79,10 @@ class FilterBank:
 def _frame(
     plane: FloatArray, shape: tuple[int, int], corner: tuple[int, int], out: FloatArray
 ) -> None:
-    """Copy the top left of a plane to a corner in a frame, and repeat its border."""
+    """Copy a plane's first rows and columns into a frame, where they start at a corner.
+
+    The border is repeated around them. A corner above the frame leaves the first rows out.
+    """
     height, width = shape
     top, left = corner
     for row in range(len(out)):
@@ -131,29 +136,33 @@ def _correlate(
     planes: FloatArray,
     taps: _Taps,
     before: tuple[int, int],
-    n_framed_rows: int,
+    extra_rows: int,
     frame: FloatArray,
     out: FloatArray,
 ) -> None:
     n_planes, height, width = planes.shape
+    top, left = before
     for plane in range(n_planes):
-        _frame(planes[plane], (height, width), before, frame[:n_framed_rows])
-        n_rows = n_framed_rows
-        for mask in range(len(taps.bounds) - 1):
-            n_rows -= taps.rows[taps.bounds[mask + 1] - 1]  # The last tap reads farthest down.
-            _apply_mask(frame, frame, n_rows, taps, mask)
-        for row in range(height):
-            source = frame[row]
-            target = out[plane, row]
-            for k in range(width):
-                target[k] = source[k]
+        for first in range(0, height, _ROWS_AT_ONCE):
+            n_wanted = min(_ROWS_AT_ONCE, height - first)
+            n_rows = n_wanted + extra_rows
+            _frame(planes[plane], (height, width), (top - first, left), frame[:n_rows])
+            for mask in range(len(taps.bounds) - 1):
+                n_rows -= taps.rows[taps.bounds[mask + 1] - 1]  # The last tap reads farthest down.
+                _apply_mask(frame, frame, n_rows, taps, mask)
+            for row in range(n_wanted):
+                source = frame[row]
+                target = out[plane, first + row]
+                for k in range(width):
+                    target[k] = source[k]
 
 
 def correlate(planes: FloatArray, filter_: Filter, out: FloatArray) -> None:
     """Filter float32 planes of shape (n_planes, height, width), into a C-ordered array."""
-    n_rows = planes.shape[1] + filter_.extra[0]
-    [frame] = _empty_frames(1, n_rows, planes.shape[2] + filter_.extra[1])
-    _correlate(np.ascontiguousarray(planes), filter_.taps, filter_.before, n_rows, frame, out)
+    _, height, width = planes.shape
+    extra_rows, extra_columns = filter_.extra
+    [frame] = _empty_frames(1, min(height, _ROWS_AT_ONCE) + extra_rows, width + extra_columns)
+    _correlate(np.ascontiguousarray(planes), filter_.taps, filter_.before, extra_rows, frame, out)
 
 
 @loop_helper

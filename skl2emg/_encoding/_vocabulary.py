@@ -34,7 +34,8 @@ def _needed_softness(points: FloatArray, sizes: IntArray, variances: FloatArray)
     A Fisher vector has no term for how much each component is used. So where components tell
     images apart by themselves, that knowledge is lost, unless they are wide enough to overlap.
     """
-    sums = np.add.reduceat(points, np.cumsum(sizes) - sizes, dtype=np.float64)
+    by_image = np.split(points, np.cumsum(sizes)[:-1])
+    sums = np.array([some.sum(axis=0, dtype=np.float64) for some in by_image])
     between = (sums**2 / sizes[:, None]).sum(axis=0) / len(points)
     overall = np.interp(between.sum() / variances.sum(), _UNIFORM_SHARES, [0, _MAX_SOFTNESS])
     by_axis = np.interp(between / variances, _AXIS_SHARES, [0, _MAX_SOFTNESS])

@@ -80,22 +80,23 @@ def _schedule(
 
 
 @loop_helper
-def _deal(row: FloatArray, out: FloatArray) -> None:
-    """Write ``row[phase::step]`` to ``out[phase]``."""
-    step = len(out)
-    if step == 2:  # With a constant stride, this commonest case is vectorised.
-        even = out[0]
-        odd = out[1]
-        for k in range(len(row) // 2):
-            even[k] = row[2 * k]
-            odd[k] = row[2 * k + 1]
-        out[(len(row) - 1) % 2, (len(row) - 1) // 2] = row[-1]
-        return
-    for phase in range(step):
-        source = row[phase:]
-        target = out[phase]
-        for k in range((len(source) + step - 1) // step):
-            target[k] = source[np.uintp(k * step)]
+def _deal(planes: FloatArray, image: int, y: int, out: FloatArray) -> None:
+    """Write ``planes[i, image, y, phase::step]`` to ``out[i, phase]``, for every plane."""
+    n_planes, _, _, width = planes.shape
+    step = out.shape[1]
+    for i in range(n_planes):
+        row = planes[i, image, y]
+        if step == 2 and width % 2 == 0:  # With a constant stride, this usual case is vectorised.
+            even = out[i, 0]
+            odd = out[i, 1]
+            for k in range(width // 2):
+                even[k] = row[2 * k]
+                odd[k] = row[2 * k + 1]
+            continue
+        for phase in range(step):
+            target = out[i, phase]
+            for k in range((width - phase + step - 1) // step):
+                target[k] = row[np.uintp(phase + k * step)]
 
 
 @loop_helper
@@ -153,9 +154,8 @@ def _slide(
         for row in range(start, last_row):
             for y in range(max(row * step + size - step, 0), row * step + size):
                 slot = ring[y % n_slots]
-                _deal(valid[y], slot[n])
-                for i in range(n):
-                    _deal(features[i, image, y], slot[i])
+                _deal(features, image, y, slot)
+                _deal(valid, 0, y, slot[n:])
             for bands in kinds:
                 cells = (bands.moving if row > 0 else bands.opening)[row % len(bands.moving)]
                 for first in range(0, n_columns + bands.per_patch - 1, WIDTH):
@@ -196,5 +196,5 @@ def sliding_gaussians(
     settings = _Settings(patches.size, n_columns, patches.diagonal, patches.reg_covar)
     for first in range(0, patches.count(height), n_rows):
         last = min(first + n_rows, patches.count(height))
-        _slide(features, valid, centres, ring, kinds, settings, (first, last), doubles, out)
+        _slide(features, valid[None, None], centres, ring, kinds, settings, (first, last), doubles, out)
         yield out, (last - first) * n_columns

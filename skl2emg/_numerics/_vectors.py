@@ -4,6 +4,10 @@ import numpy as np
 
 from skl2emg._compute import Array, FloatArray, device_of
 
+# Descriptors have means below this. Subtracting such a mean after the product, where vectors are
+# shorter, errs by about 1e-6.
+_MAX_UNCENTRED_MEAN = 16
+
 
 def unit_rows(vectors: FloatArray) -> FloatArray:
     """Scale vectors to unit length. Zeros stay zeros."""
@@ -30,10 +34,17 @@ class Projection:
         self.n_inputs = len(mean)
         self.n_outputs = len(mean) if axes is None else len(axes)
         self._matrix = None if axes is None else axes.T.astype(np.float32)
+        self._shift = None
+        if axes is not None and np.abs(mean).max() < _MAX_UNCENTRED_MEAN:
+            self._shift = (axes @ mean).astype(np.float32)
 
     def __call__(self, points: Array, out: FloatArray | None = None) -> FloatArray:
         """Project (..., n_points, n_inputs) points, as float32. ``out`` is for use with axes."""
         xp = device_of(points).xp
+        if self._shift is not None and points.dtype == np.float32:
+            projected = xp.matmul(points, xp.asarray(self._matrix), out=out)
+            projected -= xp.asarray(self._shift)
+            return projected
         # Subtract in the points' own precision, before any digits are lost.
         mean = xp.asarray(self.mean, np.result_type(points.dtype, np.float32))
         centred = (points - mean).astype(np.float32, copy=False)

@@ -12,7 +12,7 @@ def correlated(planes, *masks):
     return planes
 
 
-@pytest.mark.parametrize("shape", [(3, 1, 1), (2, 5, 70), (1, 40, 3), (2, 33, 64)])
+@pytest.mark.parametrize("shape", [(3, 1, 1), (2, 5, 70), (1, 40, 3), (2, 133, 64)])
 @pytest.mark.parametrize("sizes", [[(3, 3)], [(1, 5)], [(4, 1), (1, 6)], [(9, 7)]])
 def test_filters_match_scipy(rng, shape, sizes):
     planes = rng.random(shape, np.float32)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,6 +127,7 @@ def are_representative(sources: Sequence[Source]) -> bool:
     return len(sources) >= _ENOUGH_IMAGES and not all(map(_is_flat, sources))
 
 
+@cache
 def _generated_scene(n_bands: int) -> FloatArray:
     """Return overlapping discs of all sizes, which have edges and colours like a photograph's."""
     rng = np.random.default_rng(0)
