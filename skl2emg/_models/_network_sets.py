@@ -47,9 +47,10 @@ class _NetworkSet(FeatureSet):
         if not self.needs_colour:
             step.set_params(bands="grey")
         if survey.keeps_magnification:
-            # The median image gets the network's usual size, and a wider field gets more tiles.
+            # The median image gets the network's usual size, and a wider field gets more tiles. A
+            # smaller one is enlarged, because few cells mislead a network more than a wrong scale.
             zoom = survey.zoom * USUAL_SIZE / math.sqrt(math.prod(survey.shape))
-            step.set_params(size=None, scales=zoom)
+            step.set_params(size=None, scales=zoom, min_size=USUAL_SIZE)
         return step
 
 
@@ -95,22 +96,22 @@ def _mixed(*parts: tuple[float, Mapping[str, float]]) -> dict[str, float]:
 
 
 def _blends(layers: tuple[int, ...], own: Mapping[str, Blend], sees_all: bool) -> dict[str, Blend]:
-    """Return blends of a network's kernels, some with hand-made ones, and then those alone."""
-    gaussians = {f"network {layer}": 1.0 for layer in layers}
-    last = {f"network {layers[-1]}": 1.0}
-    summary = {f"network {_SUMMARY}": 1.0}
-    whole = _mixed((0.8, gaussians), (0.2, summary))
+    """Return blends of a network's kernels with hand-made ones, and then the latter alone."""
+    gaussians = [f"network {layer}" for layer in layers]
+    summary = f"network {_SUMMARY}"
+    whole = _mixed((0.7, dict.fromkeys(gaussians, 1)), (0.3, {summary: 1}))
+    middle = dict.fromkeys(gaussians[:2], 1)
+    usual = next(iter(own.values())).weights
+    spectral = own["spectral"].weights if "spectral" in own else usual
     blends = {
-        "network": whole,
-        "network for objects": _mixed((0.5, last), (0.5, summary)),
-        "network for textures": dict.fromkeys(list(gaussians)[:2], 1.0),
+        "network": _mixed((0.7, whole), (0.3, usual)),
+        "network for objects": {gaussians[-1]: 1.0, summary: 1.0},
+        "network for textures": _mixed((0.6, middle), (0.4, spectral)),
+        "network and hand-made": _mixed((0.4, whole), (0.6, usual)),
     }
-    for name in dict.fromkeys([next(iter(own)), "spectral"]):
-        if name in own:
-            blends[f"network and {name}"] = _mixed((0.5, whole), (0.5, own[name].weights))
     if not sees_all:
-        # The last blend has the bands that the network cannot see. It becomes the default.
-        blends = dict(reversed(blends.items()))
+        # Bands that the network cannot see must count before any held-out image speaks for them.
+        blends["network"] = _mixed((0.4, whole), (0.6, spectral))
     # Beside a network, further views of the hand-made features are not worth their time.
     return {name: Blend(weights, keeps_scale=True) for name, weights in blends.items()} | dict(own)
 

@@ -88,12 +88,15 @@ def test_an_unknown_image_is_not_typical(classifier, rng):
     assert classifier.score_samples([rng.integers(0, 256, (64, 64), np.uint8)]) == [0]
 
 
-def test_a_wider_field_keeps_its_magnification(network, textures, passes):
+def test_a_wider_field_keeps_its_magnification_and_a_small_one_is_enlarged(
+    network, textures, passes
+):
     tiles, labels = textures
     model = s.SREMDClassifier(network=network).fit(tiles[::8], labels[::8])
     passes.clear()
     model.predict([np.tile(tiles[1], (2, 3))])
-    assert passes == [(1, 128, 192)]
+    model.predict([tiles[1][:20, :20]])
+    assert passes == [(1, 128, 192), (1, 64, 64)]
 
 
 def test_a_model_of_colours_takes_grey_images_as_a_model_of_greys_does(network, textures, passes):
@@ -124,7 +127,7 @@ def test_bands_that_the_network_cannot_see_still_count(network, rng):
     model = s.SREMDClassifier(network=network)
     assert model.fit(images[:8], labels[:8]).score(images[8:], labels[8:]) == 1
     # They count even where no image can be held out to show it.
-    assert "spectral" in model.fit(images[:2], labels[:2]).blend_
+    assert model.fit(images[:2], labels[:2]).weights_["spectral at its own scale"] > 0.4
     nearest = s.ImageRetriever(network=network).fit(images).kneighbors(None, 1, False)
     assert np.mean(labels[nearest[:, 0]] == labels) > 0.9
 

@@ -63,6 +63,16 @@ def _equal_groups(n_bands: int, n_groups: int) -> tuple[tuple[int, ...], ...]:
     )
 
 
+def _of_size(image_shape: tuple[int, ...], size: int, network: Network) -> list[float]:
+    """Return the sides that give an image ``size * size`` pixels, or a network's only shape."""
+    if network.fixed_shape is not None:
+        return list(network.fixed_shape)
+    zoom = size / math.sqrt(math.prod(image_shape))
+    # A thin image has one row of cells, and no more cells than a square one.
+    longest = size**2 / network.stride
+    return [min(side * zoom, longest) for side in image_shape]
+
+
 class NetworkFeatures(ImageStep):
     """Take raw features from a pretrained network: from images to `FeatureMap` items.
 
@@ -84,6 +94,8 @@ class NetworkFeatures(ImageStep):
         large image into overlapping tiles.
     scales : float or tuple of float, default=1.0
         Further factors to resize the image by. Each gives one level of the map.
+    min_size : int, optional
+        With ``size=None``, enlarge an image that would have fewer pixels than this, squared.
     tile_size : int, default=336
         With ``size=None``, the longest side that the network sees at once.
     summary : bool, default=False
@@ -133,6 +145,7 @@ class NetworkFeatures(ImageStep):
         "layers": _LAYER | several(_LAYER),
         "size": integer(1) | NONE,
         "scales": POSITIVE | several(POSITIVE),
+        "min_size": integer(1) | NONE,
         "tile_size": integer(1),
         "summary": FLAG,
         "bands": several(integer(0)) | one_of("grey", None),
@@ -147,6 +160,7 @@ class NetworkFeatures(ImageStep):
         layers: int | Sequence[int] = -1,
         size: int | None = USUAL_SIZE,
         scales: float | Sequence[float] = 1.0,
+        min_size: int | None = None,
         tile_size: int = 336,
         summary: bool = False,
         bands: Sequence[int] | str | None = None,
@@ -164,6 +178,7 @@ class NetworkFeatures(ImageStep):
         self.layers = layers
         self.size = size
         self.scales = scales
+        self.min_size = min_size
         self.tile_size = tile_size
         self.summary = summary
         self.bands = bands
@@ -254,20 +269,17 @@ class NetworkFeatures(ImageStep):
 
     def _resized(self, image_shape: tuple[int, ...], scale: float, network: Network) -> list[int]:
         """Return the shape at which the network sees an image."""
-        if self.size is None:
-            shrink = min(1.0, (self.max_side or math.inf) / max(image_shape))
-            if shrink * scale == 1:
-                return list(image_shape)
-            sides = [side * shrink for side in image_shape]
-        elif network.fixed_shape is not None:
-            sides = list(network.fixed_shape)
+        if self.size is not None:
+            sides = [side * scale for side in _of_size(image_shape, self.size, network)]
         else:
-            zoom = self.size / math.sqrt(math.prod(image_shape))
-            # A thin image has one row of cells, and no more cells than a square one.
-            longest = self.size**2 / network.stride
-            sides = [min(side * zoom, longest) for side in image_shape]
+            factor = scale * min(1.0, (self.max_side or math.inf) / max(image_shape))
+            sides = [side * factor for side in image_shape]
+            if self.min_size is not None and math.prod(sides) < self.min_size**2:
+                sides = _of_size(image_shape, self.min_size, network)
+            elif factor == 1:
+                return list(image_shape)
         unit = network.stride
-        return [unit * max(round(side * scale / unit), 1) for side in sides]
+        return [unit * max(round(side / unit), 1) for side in sides]
 
     def _stages(self, image_shape: tuple[int, ...]) -> Chain:
         network = Network.from_state(self.network_)

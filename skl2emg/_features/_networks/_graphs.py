@@ -76,7 +76,7 @@ def resized_constants(model: ModelProto) -> list[str]:
     layers together, so it is worth doing only once for each shape.
     """
     from_pixels = {entry.name for entry in free_inputs(model)}
-    found = []
+    found: list[str] = []
     for node in model.graph.node:
         if node.op_type != "Shape" and from_pixels.intersection(inputs_of(node)):
             from_pixels.update(node.output)

@@ -86,7 +86,9 @@ class Network:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo `state`."""
-        return cls(**state | {"layers": tuple(Layer(*layer) for layer in state["layers"])})
+        values = dict(state)
+        values["layers"] = tuple(Layer(*layer) for layer in state["layers"])
+        return cls(**values)
 
     def run(
         self, image: FloatArray, layers: Sequence[int], device: str = "cpu"
