@@ -47,8 +47,8 @@ def tinted(tiles):
     return [np.dstack([tile, tile * 0.8, tile * 0.6]) / 255 for tile in tiles]
 
 
-def network_share(model):
-    return sum(weight for name, weight in model.weights_.items() if "network" in name)
+def share(model, kind):
+    return sum(weight for name, weight in model.weights_.items() if kind in name)
 
 
 @pytest.fixture(scope="module", params=[s.SREMDClassifier, s.L2EMGClassifier])
@@ -59,7 +59,7 @@ def classifier(request, network, textures):
 
 def test_a_classifier_predicts_from_one_pass(classifier, textures, passes):
     tiles, labels = textures
-    assert network_share(classifier) > 0.1
+    assert share(classifier, "network") > 0.1
     assert classifier.score(tiles[1::2], labels[1::2]) > 0.8
     assert len(passes) == len(tiles[1::2])
 
@@ -127,7 +127,7 @@ def test_bands_that_the_network_cannot_see_still_count(network, rng):
     model = s.SREMDClassifier(network=network)
     assert model.fit(images[:8], labels[:8]).score(images[8:], labels[8:]) == 1
     # They count even where no image can be held out to show it.
-    assert model.fit(images[:2], labels[:2]).weights_["spectral at its own scale"] > 0.4
+    assert share(model.fit(images[:2], labels[:2]), "spectral") > 0.4
     nearest = s.ImageRetriever(network=network).fit(images).kneighbors(None, 1, False)
     assert np.mean(labels[nearest[:, 0]] == labels) > 0.9
 
@@ -143,7 +143,7 @@ def test_the_vectorizer(network, textures):
     tiles, labels = textures
     model = s.ImageVectorizer(4, network=network)
     vectors = model.fit_transform(tinted(tiles))
-    assert network_share(model) > 0.5
+    assert share(model, "network") > 0.5
     assert_allclose(model.transform(tinted(tiles[:2])), vectors[:2], atol=1e-4)
     distances = np.linalg.norm(vectors[:, None] - vectors, axis=2)
     assert np.mean(labels[np.argsort(distances)[:, 1]] == labels) > 0.8
