@@ -71,6 +71,7 @@ ESTIMATORS = [
     s.KeypointDescriptorExtractor(),
     s.SREMDRegressor(),
     s.TextureSegmenter(),
+    s.DefectDetector(),
     s.MultiLabelClassifier(LinearSVC()),
 ]
 

@@ -94,7 +94,7 @@ def test_small_images_are_filtered_in_stacks(rng, calls):
     pipeline = pipelines.fisher(n_jobs=1).fit(images)
     calls["Cues"] = 0
     pipeline.transform(images)
-    assert calls["Cues"] < 6
+    assert calls["Cues"] < len(images) / 5
 
 
 def test_pipelines_share_decoding_resizing_and_cues(calls):
