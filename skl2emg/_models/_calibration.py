@@ -6,7 +6,7 @@ all. So scores are divided by ``n^power``, and probabilities are ``softmax(sharp
 
 Both numbers are those that make the held-out scores likeliest, with a prior that decides where
 few images can be held out. A class of one image has no held-out scores at all, so it also gets
-an offset, if that is needed for it to win its share of the others' images.
+an offset, if it would win too many or too few of the others' images.
 """
 
 from functools import partial
@@ -28,8 +28,8 @@ _LOG_SHARPNESS_DEVIATION = 0.4
 # The priors keep both numbers far inside these, which only bound the search.
 _LOG_SHARPNESS_BOUNDS = (-5, 10)
 _POWER_BOUNDS = (0, 1.5)
-# A class that cannot be held out must win this part of what it wins by mean similarity. That rule
-# ignores counts, but confuses the classes about twice as often as the regression does.
+# A class that cannot be held out must win from this part to all of what it wins by mean
+# similarity. That rule ignores counts, but confuses classes more often than the regression does.
 _LEAST_WINS = 0.5
 # A class counts as present if its weight gives it the effect of this part of an image.
 _MIN_COUNT = 1e-3
@@ -127,7 +127,7 @@ class HeldOutClasses:
         return -float(self._fit_sharpness(held_out * gains).fun)
 
     def _offsets(self, scores: FloatArray, kernel: FloatArray) -> FloatArray:
-        """Raise each class that cannot be held out, until it wins enough of the others' images.
+        """Move each class that cannot be held out, until it wins a fair share of other images.
 
         Where classes overlap, one that never takes another's image would not find its own either.
         """
@@ -143,9 +143,11 @@ class HeldOutClasses:
 
         scores = scores[first][tested]
         for label in np.flatnonzero(~self._rivals):
-            share = _LEAST_WINS * np.mean(by_mean_similarity == label)
+            share = np.mean(by_mean_similarity == label)
+            # It wins the images whose gap is smaller than its offset.
             gaps = np.delete(scores, label, axis=1).max(axis=1) - scores[:, label]
-            offsets[label] = max(np.quantile(gaps, share), 0) if share > 0 else 0
+            least, most = np.quantile(gaps, [_LEAST_WINS * share, share])
+            offsets[label] = np.clip(0, least if share > 0 else -np.inf, most)
         return offsets
 
     def calibrate(self, held_out: FloatArray, kernel: FloatArray) -> Calibration:

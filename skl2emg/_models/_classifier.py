@@ -24,7 +24,7 @@ from skl2emg._models._preset import Preset
 from skl2emg._models._ridge import Problem
 from skl2emg._models._samples import check_groups, check_weights, fit_where_weighted
 from skl2emg._models._training import TrainingSet
-from skl2emg._models._typicality import share_less_typical, with_typicalities
+from skl2emg._models._typicality import share_less_typical, with_exposure, with_typicalities
 
 _CLASS_WEIGHTS = Rule(
     lambda value: isinstance(value, Mapping) and all(map(POSITIVE.holds, value.values())),
@@ -147,7 +147,7 @@ class PresetClassifier(ClassifierMixin, Preset):
         self, sources: Sequence[Source], problem: Problem, log_priors: FloatArray
     ) -> FloatArray:
         """Fit on images of positive weight, and return their held-out probabilities."""
-        plan = self._chosen_plan(sources)
+        plan = with_exposure(self._chosen_plan(sources))
         labels = problem.targets.argmax(axis=1)
         training, order = self._training_set(plan, sources, labels)
         problem = problem.take(order)

@@ -122,8 +122,10 @@ class Head:
     """For a classifier, the factor that turns scores into logits."""
     compared: tuple[str, ...] = ()
     """For a classifier, the feature sets by which an image is typical or not."""
-    typicalities: FloatArray = field(default_factory=lambda: np.empty(0))
-    """Those of held-out training images, in ascending order."""
+    quantiles: FloatArray = field(default_factory=lambda: np.empty(0))
+    """Of the held-out training images' distances to their nearest, which give those a unit."""
+    strangeness: FloatArray = field(default_factory=lambda: np.empty(0))
+    """Of each of those images, in ascending order."""
 
     def predict(self, sets: Mapping[str, FittedSet], features: Features) -> FloatArray:
         """Return the (n_images, n_outputs) values of the regression."""

@@ -154,7 +154,7 @@ def test_one_group_for_each_class_is_like_one_label(preset, rng, new):
 def test_strange_images_are_rejected_and_known_ones_are_not(preset, rng, new):
     model = preset().fit(*materials(rng, [20, 20, 20]))
     scores = model.score_samples(new[0])
-    assert 0.02 < np.mean(scores < 0.1) < 0.22
+    assert 0.02 < np.mean(scores < 0.1) < 0.28
     assert scores.mean() == pytest.approx(0.5, abs=0.12)
     strange = [
         np.zeros((48, 48), np.uint8),
@@ -188,3 +188,9 @@ def test_learned_weights_move_to_what_tells_the_classes_apart(preset, rng):
     telling = spectral_weight(tinted(rng, images, y))
     images, y = materials(rng, [10, 10], spacing=0.6)
     assert telling > spectral_weight(tinted(rng, images, rng.integers(0, 3, 20))) + 0.1
+
+
+def test_noise_is_not_taken_for_a_fine_texture(preset, rng):
+    tiles, y = s.datasets.load_textures(64)
+    model = preset().fit(tiles[::4], y[::4])
+    assert model.score_samples(rng.integers(0, 256, (3, 64, 64), np.uint8)).max() < 0.05

@@ -183,7 +183,7 @@ def test_grey_stored_as_rgb_is_grey(model, data, rng):
 def test_a_model_of_colour_treats_grey_images_as_a_model_of_grey_does(preset, data, rng):
     images, y = data
     colour = tinted(rng, images, y)
-    new, new_y = materials(rng, [6, 6, 6])
+    new, _ = materials(rng, [6, 6, 6])
     model = preset().fit(colour, y)
     assert any("spectral" in name for name in model.weights_)
     of_grey = preset().fit([np.uint8((c @ [0.299, 0.587, 0.114]).round()) for c in colour], y)
