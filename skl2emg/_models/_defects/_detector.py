@@ -51,6 +51,8 @@ _SCALE = Rule(
 )
 # As a share of a network's depth. Earlier layers know less, and later ones less of where.
 _NETWORK_DEPTH = 0.75
+# Seams between tiles look like defects, so tiles are as large as transformers are trained on.
+_NETWORK_TILE = 518
 
 
 class _Fitted(NamedTuple):
@@ -340,7 +342,9 @@ class DefectDetector(OutlierMixin, Estimator):
         network = None
         if self.network is not None:
             layer = round(_NETWORK_DEPTH * (len(load_network(self.network).layers) - 1))
-            network = NetworkFeatures(self.network, layers=layer, size=None, **settings)
+            network = NetworkFeatures(
+                self.network, layers=layer, size=None, tile_size=_NETWORK_TILE, **settings
+            )
             network.fit(sources)
         if isinstance(self.scales, str):
             levels = [item.describe()[0] for item in bands.transform(sources)]

@@ -7,7 +7,6 @@ patches are dropped, and the second pass is repeated.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -198,8 +197,16 @@ class Learner(NamedTuple):
 
     def _with_references(self, known: Knowledge, owners: IntArray) -> Knowledge:
         """Choose the references anew."""
-        learn = partial(learn_references, owners=owners, position=self.position)
-        return known._replace(references=self.executor.apply(learn, known.pools))
+
+        def learn(job: tuple[Aspect, Pool]) -> References:
+            aspect, pool = job
+            # A network's cells know their surroundings already.
+            position = False if aspect.kind == "network" else self.position
+            return learn_references(pool, owners, position)
+
+        return known._replace(
+            references=self.executor.apply(learn, zip(known.aspects, known.pools))
+        )
 
     def _measure(
         self, known: Knowledge, images: _Images, rows: IntArray, also_without: IntArray

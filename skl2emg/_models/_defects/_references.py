@@ -13,12 +13,14 @@ from skl2emg._engine import Block, Description, Stage
 from skl2emg._io import Region
 from skl2emg._numerics import principal_axes
 
-POOL_SIZE = 12_000
+POOL_SIZE = 16_000
 """The most patches that a model keeps of each aspect. References are chosen among them."""
 
-# Twice as many references take twice as long to search, and gain next to nothing.
-_N_REFERENCES = 2000
-_MAX_COMPONENTS = 256
+# Searching these takes most of the time. Half as many lose about a point of AUROC.
+_N_REFERENCES = 4000
+# The unit of distance, and whether position matters, come from all pairs of this many patches.
+_N_TRIED = 2000
+_MAX_COMPONENTS = 384
 _N_AXES = 2
 # A patch an eighth of the image away counts as much as one that differs by the usual amount.
 _POSITION_WEIGHT = 8.0
@@ -136,7 +138,7 @@ def learn_references(pool: Pool, owners: IntArray, position: bool | str) -> Refe
     axes = (components.T * variances**-0.25).astype(np.float32)
     mean = mean.astype(np.float32)
 
-    trial = pool.subset(slice(_N_REFERENCES))
+    trial = pool.subset(slice(_N_TRIED))
     trial_owners = owners[trial.images]
     if len(owners) == 1:
         # Within one image, a patch must at least not find itself in another light.
