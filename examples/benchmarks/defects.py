@@ -159,8 +159,10 @@ def judge(name, data, scores, maps, flagged=None):
 def evaluate(sets, **settings):
     for name, data in sets:
         detector = s.DefectDetector(**settings).fit(data.train)
-        margins = detector.decision_function(data.test)
-        maps = data.masks and detector.anomaly_maps(data.test)
+        # With a cache, the second call does not measure the images again.
+        with tempfile.TemporaryDirectory() as folder:
+            margins = detector.set_params(memory=folder).decision_function(data.test)
+            maps = data.masks and detector.anomaly_maps(data.test)
         judge(name, data, -margins, maps, margins < 0)
 
 

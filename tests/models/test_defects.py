@@ -49,6 +49,7 @@ BAD, CRACKS = zip(*map(cracked, NEW))
 def small_pools():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_references, "_N_REFERENCES", 500)
+        patch.setattr(_references, "_N_TRIED", 500)
         patch.setattr(_references, "POOL_SIZE", 2000)
         patch.setattr(_inspection, "POOL_SIZE", 2000)
         yield

@@ -81,15 +81,15 @@ class Knowledge(NamedTuple):
     """For whole maps, and for maps of texture alone."""
 
     def state(self) -> dict[str, Any]:
-        """Return the same as plain tuples and arrays, which a saved model may hold."""
-        state = {name: list(map(tuple, getattr(self, name))) for name in _LISTED}
-        return {**state, "baselines": self.baselines, "history": tuple(self.history)}
+        """Return the same as plain dictionaries and arrays, which a saved model may hold."""
+        state = {name: [one._asdict() for one in getattr(self, name)] for name in _LISTED}
+        return {**state, "baselines": self.baselines, "history": self.history._asdict()}
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Knowledge":
         """Invert `state`."""
-        lists = {name: [kind(*one) for one in state[name]] for name, kind in _LISTED.items()}
-        return Knowledge(baselines=state["baselines"], history=History(*state["history"]), **lists)
+        lists = {name: [kind(**one) for one in state[name]] for name, kind in _LISTED.items()}
+        return Knowledge(baselines=state["baselines"], history=History(**state["history"]), **lists)
 
     def common_scores(self, scores: FloatArray, lacks_colour: BoolArray) -> FloatArray:
         """Shift the scores of images that lack colour, so that one threshold serves all."""
