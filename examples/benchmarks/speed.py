@@ -8,13 +8,14 @@ import warnings
 
 from common import main
 from timing import one_thread
-from timings import coding, describing, geometry, helpers, scaling, transport
+from timings import coding, describing, geometry, helpers, models, scaling, transport
 
 SERIAL = [
     *(describing.descriptors, describing.shapes, describing.steps),
     *(coding.fisher, coding.thumbnails, coding.words),
     *(transport.bins, transport.objective, transport.matching, transport.retrieval),
     *(geometry.geometry, helpers.models, helpers.data_sets, helpers.plots),
+    *(models.jobs, models.network),
     *(coding.kmeans, coding.kmeans_large),
 ]
 THREADED = [scaling.threads, scaling.memory, scaling.search, scaling.startup, scaling.presets]

@@ -5,6 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 from common import l2emg
 from matplotlib import pyplot as plt
@@ -61,6 +62,11 @@ def models(_):
         ),
     ]:
         compare(name, ours, **{"scikit-learn's nearest": theirs})
+    maps = list(rng.random((8, 448, 448), np.float32))
+    masks = [scores > 0.999 for scores in maps]
+    peer = {"scikit-learn's AUROC": partial(metrics.roc_auc_score, np.ravel(masks), np.ravel(maps))}
+    for metric in (s.metrics.pixel_auroc, s.metrics.per_region_overlap):
+        compare(metric.__name__, partial(metric, masks, maps), **peer)
     model = _fisher(images := photographs(10))
     floor = {"one prediction": partial(model.predict, images[:1])}
     compare("class_evidence", partial(s.class_evidence, model, images[0]), **floor)
@@ -76,12 +82,16 @@ def data_sets(_):
         (lists := Path(folder, "ImageSets", "Main")).mkdir(parents=True)
         (lists / "cat_test.txt").write_text("".join(f"{k} -1\n" for k in range(5000)))
         (listing := Path(folder, "list.txt")).write_text("\n".join(names))
+        for name in (f"{part}/good/{k}.png" for part in ("train", "test") for k in range(100)):
+            (path := Path(folder, "parts", name)).parent.mkdir(parents=True, exist_ok=True)
+            cv2.imwrite(str(path), np.zeros((8, 8), np.uint8))
         walk, read = {"os.walk": lambda: list(os.walk(folder))}, partial(np.loadtxt, listing, str)
         for function, arguments, floor in [
             (datasets.load_image_folder, [Path(folder, "image")], walk),
             (datasets.load_fmd, [folder], walk),
             (datasets.load_corel, [folder], walk),
             (datasets.load_coil100, [folder], walk),
+            (datasets.load_mvtec, [Path(folder, "parts")], walk),
             (datasets.load_sun397, [folder, listing], {"np.loadtxt": read}),
             (datasets.read_voc_lists, [lists, "test"], {"np.loadtxt": read}),
             (datasets.load_voc2007, [folder, "test"], {"np.loadtxt": read}),
@@ -114,6 +124,8 @@ def plots(_):
         (plotting.plot_neighbors, s.ImageRetriever().fit(images), image, images),
         (plotting.plot_map, image, image[::16, ::16] / 255),
         (plotting.plot_evidence, model, image),
+        (plotting.plot_segmentation, image, image // 64),
+        (plotting.plot_defects, s.DefectDetector().fit(images[1:4]), image),
     ]:
         floor = {"imshow alone": partial(_drawn, plt.imshow, image)}
         compare(plot.__name__, partial(_drawn, plot, *arguments), **floor)
