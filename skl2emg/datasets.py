@@ -10,11 +10,13 @@ from sklearn.utils import Bunch
 
 from skl2emg._compute import Array, BoolArray, IntArray
 from skl2emg._io import (
+    File,
     MaskedImage,
     as_sources,
     check_no_masks,
     check_not_split,
     find_images,
+    inner_folders,
     read_mask,
     visible_entries,
 )
@@ -74,19 +76,17 @@ def load_image_folder(path: Folder, *, pattern: str | None = None) -> tuple[list
     if not images:
         matching = f" that match {pattern!r}" if pattern else ""
         raise _no_images(path, f"one subfolder of images{matching} for each class")
-    relative = [image.relative_to(folder) for image in images]
-    check_not_split(folder, relative)
+    check_not_split(folder, images)
     if pattern != "*":
-        check_no_masks(folder, relative)
-    labels = [image.parts[0] for image in relative]
+        check_no_masks(folder, images)
+    labels = [image.parts[0] for image in images]
     # An archive often unpacks into one more folder, whose name would become the only label.
-    inner_folders = {image.parent.parts[1:2] for image in relative}
-    if pattern is None and len(set(labels)) == 1 and len(inner_folders - {()}) > 1:
+    if pattern is None and len(set(labels)) == 1 and len(inner_folders(images)[labels[0]]) > 1:
         raise ValueError(
             f"All images in {path} lie in subfolders of {labels[0]}. If those are the classes, "
             f'load {folder / labels[0]}; if it is one class, pass pattern="*".'
         )
-    return [str(image) for image in images], np.array(labels)
+    return [image.path for image in images], np.array(labels)
 
 
 def load_fmd(path: Folder) -> tuple[list[MaskedImage], Array]:
@@ -106,27 +106,28 @@ def load_fmd(path: Folder) -> tuple[list[MaskedImage], Array]:
     """
     image_folder = Path(path, "image")
     paths, labels = load_image_folder(image_folder)
-    masks = [Path(path, "mask", Path(image).relative_to(image_folder)) for image in paths]
-    return [MaskedImage(image, str(mask)) for image, mask in zip(paths, masks)], labels
+    mask_folder = str(Path(path, "mask"))
+    masks = [mask_folder + image.removeprefix(str(image_folder)) for image in paths]
+    return [MaskedImage(image, mask) for image, mask in zip(paths, masks)], labels
 
 
-def _defect_masks(folder: Path, images: list[Path], kinds: list[str]) -> list[BoolArray]:
+def _defect_masks(folder: Path, images: list[File]) -> list[BoolArray]:
     """Read the mask of each test image. A good image has no file, and gets an empty mask."""
-    files = {}
-    for file in find_images(folder):
-        kind = file.relative_to(folder).parts[0]
-        files[kind, file.stem.removesuffix("_mask")] = file
+    files = {
+        (file.parts[0], file.stem.removesuffix("_mask")): file.path for file in find_images(folder)
+    }
     masks = []
-    for image, kind, source in zip(images, kinds, as_sources(images)):
+    for image, source in zip(images, as_sources([image.path for image in images])):
+        kind = image.parts[0]
         if kind.lower() == "good":
             masks.append(np.zeros(source.header.shape, bool))
             continue
         if (kind, image.stem) not in files:
-            raise ValueError(f"{image} has no mask {folder / kind / image.stem}_mask.png.")
-        mask = read_mask(files[kind, image.stem], f"The mask of {image.name}")
+            raise ValueError(f"{image.path} has no mask {folder / kind / image.stem}_mask.png.")
+        mask = read_mask(files[kind, image.stem], f"The mask of {image.parts[-1]}")
         if mask.shape != source.header.shape:
             raise ValueError(
-                f"{image} is {source.header.shape} pixels, but its mask is {mask.shape}."
+                f"{image.path} is {source.header.shape} pixels, but its mask is {mask.shape}."
             )
         masks.append(mask)
     return masks
@@ -165,13 +166,13 @@ def load_mvtec(path: Folder) -> Bunch:
     if not train or not test:
         missing = test_folder if train else train_folder
         raise _no_images(missing, "one product's folder, with train/good/ and test/<kind>/")
-    kinds = [image.relative_to(test_folder).parts[0] for image in test]
+    kinds = [image.parts[0] for image in test]
     return Bunch(
-        train=[str(image) for image in train],
-        test=[str(image) for image in test],
+        train=[image.path for image in train],
+        test=[image.path for image in test],
         kinds=np.array(kinds),
         labels=np.array([1 if kind.lower() == "good" else -1 for kind in kinds]),
-        masks=_defect_masks(mask_folder, test, kinds) if mask_folder.is_dir() else None,
+        masks=_defect_masks(mask_folder, test) if mask_folder.is_dir() else None,
     )
 
 
@@ -182,7 +183,7 @@ def _numbered(path: Folder, stem: str, layout: str) -> tuple[list[str], IntArray
     for image in find_images(Path(path)):
         match = re.fullmatch(stem, image.stem, re.IGNORECASE)
         if match:
-            paths.append(str(image))
+            paths.append(image.path)
             numbers.append(int(match[1]))
     if not paths:
         raise _no_images(path, layout)
@@ -302,7 +303,8 @@ def read_voc_lists(path: Folder, split: str) -> tuple[list[str], IntArray, list[
         The columns' names.
     """
     suffix = f"_{split}.txt".lower()
-    files = [file for file in visible_entries(Path(path)) if file.name.lower().endswith(suffix)]
+    entries = visible_entries(Path(path))
+    files = [Path(entry) for entry in entries if entry.name.lower().endswith(suffix)]
     if not files:
         raise ValueError(f"Found no <class>{suffix} lists in {path}.")
     columns = [_read_voc_list(file) for file in files]

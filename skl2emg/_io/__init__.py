@@ -1,7 +1,14 @@
 """From what users pass as images to checked sources of pixels."""
 
 from skl2emg._io._calibration import learn_units
-from skl2emg._io._folders import check_no_masks, check_not_split, find_images, visible_entries
+from skl2emg._io._folders import (
+    File,
+    check_no_masks,
+    check_not_split,
+    find_images,
+    inner_folders,
+    visible_entries,
+)
 from skl2emg._io._inputs import (
     MaskedImage,
     array_source,
@@ -26,6 +33,7 @@ from skl2emg._io._sources import Source
 from skl2emg._io._units import Units
 
 __all__ = [
+    "File",
     "Header",
     "MaskedImage",
     "Pixels",
@@ -41,6 +49,7 @@ __all__ = [
     "check_no_masks",
     "check_not_split",
     "find_images",
+    "inner_folders",
     "learn_units",
     "listed",
     "read_label_map",

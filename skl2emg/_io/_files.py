@@ -19,24 +19,6 @@ from skl2emg._io._pixels import Pixels, Region, both, unmasked, whole
 from skl2emg._io._samples import ChangedError, Layout, as_mask, judge_alpha
 from skl2emg._io._tiff import SIGNATURES, TiffImage, needs_pillow, open_tiff
 
-SUFFIXES = {
-    *(".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".btf", ".bmp", ".gif", ".webp"),
-    *(
-        ".avif",
-        ".jp2",
-        ".j2k",
-        ".j2c",
-        ".jpf",
-        ".jpx",
-        ".pbm",
-        ".pgm",
-        ".ppm",
-        ".pnm",
-        ".pfm",
-        ".npy",
-    ),
-}
-
 # What is remembered of unchanged files, so that a search does not read them again and again.
 _REMEMBERED_FILES = 2**17
 # A region reader holds the places of all of its file's tiles.

@@ -194,7 +194,8 @@ def sliding_gaussians(
     doubles = aligned((n_entries + work_size(n), WIDTH), np.float64)
     out = aligned((n_entries, padded(n_images * n_rows * n_columns + WIDTH)), np.float64)
     settings = _Settings(patches.size, n_columns, patches.diagonal, patches.reg_covar)
+    valid_plane = valid[None, None]
     for first in range(0, patches.count(height), n_rows):
         last = min(first + n_rows, patches.count(height))
-        _slide(features, valid[None, None], centres, ring, kinds, settings, (first, last), doubles, out)
+        _slide(features, valid_plane, centres, ring, kinds, settings, (first, last), doubles, out)
         yield out, (last - first) * n_columns

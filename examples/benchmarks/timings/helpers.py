@@ -81,7 +81,7 @@ def data_sets(_):
             path.touch()
         (lists := Path(folder, "ImageSets", "Main")).mkdir(parents=True)
         (lists / "cat_test.txt").write_text("".join(f"{k} -1\n" for k in range(5000)))
-        (listing := Path(folder, "list.txt")).write_text("\n".join(names))
+        (listing := Path(folder, "list.txt")).write_text("\n".join(f"/i/{name}" for name in names))
         for name in (f"{part}/good/{k}.png" for part in ("train", "test") for k in range(100)):
             (path := Path(folder, "parts", name)).parent.mkdir(parents=True, exist_ok=True)
             cv2.imwrite(str(path), np.zeros((8, 8), np.uint8))
