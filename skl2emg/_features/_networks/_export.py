@@ -23,6 +23,8 @@ _OPSET = 20
 _ATTENTION = "skl2emg"
 # An export must reproduce PyTorch's output to this share of its length.
 _TOLERANCE = 1e-3
+# A graph for any size is checked on this one, which is no multiple of the usual size's windows.
+_OTHER_SHAPE = (288, 160)
 
 
 def _fused_attention(
@@ -143,7 +145,7 @@ def _traced(network: _AllLayers, shape: tuple[int, int], any_size: bool) -> Mode
     assert program is not None
     model = program.model_proto
 
-    image = sample_images(n_bands, shape[::-1])[0]
+    image = sample_images(n_bands, _OTHER_SHAPE if any_size else shape)[0]
     expected = network(torch.from_numpy(image[None]))
     for found, wanted in zip(Session(model, names)(image), map(np.asarray, expected)):
         if np.linalg.norm(found - wanted) > _TOLERANCE * np.linalg.norm(wanted):

@@ -26,19 +26,19 @@ class _Tile(NamedTuple):
 
 
 class _Lattice(NamedTuple):
-    """The tiles along one axis. Lengths are in pixels, and multiples of the largest cells' side."""
+    """The tiles along one axis. Lengths are in pixels. Tiles start where the largest cells do."""
 
-    length: int
     core: int
     window: int
     margin: int
+    last_start: int
+    """At the image's edges a window moves inwards, so that all have one size."""
 
     def tiles(self, pixels: slice) -> list[_Tile]:
         """Return the tiles whose cores hold some pixels."""
         tiles = []
         for first in range(pixels.start - pixels.start % self.core, pixels.stop, self.core):
-            # At the image's edges a window moves inwards, so that all have one size.
-            start = max(min(first - self.margin, self.length - self.window), 0)
+            start = max(min(first - self.margin, self.last_start), 0)
             tiles.append(_Tile(slice(first, first + self.core), slice(start, start + self.window)))
         return tiles
 
@@ -46,12 +46,13 @@ class _Lattice(NamedTuple):
 def _lattice(length: int, longest: int, unit: int, is_fixed: bool) -> _Lattice:
     """Cut a length into the fewest equal cores whose windows are no longer than a limit."""
     if length <= longest:
-        return _Lattice(length, length, longest if is_fixed else length, 0)
+        return _Lattice(length, longest if is_fixed else length, 0, 0)
     n_units = max(longest // unit, 1)
     margin = unit * min(math.ceil(_MARGIN / unit), n_units // 4)
     n_tiles = math.ceil(length / (n_units * unit - 2 * margin))
     core = unit * math.ceil(length / unit / n_tiles)
-    return _Lattice(length, core, longest if is_fixed else core + 2 * margin, margin)
+    window = longest if is_fixed else core + 2 * margin
+    return _Lattice(core, window, margin, length - window // unit * unit)
 
 
 def _overlap(first: slice, second: slice) -> slice:

@@ -13,7 +13,8 @@ from skl2emg._features._networks._integers import with_integer_products, with_ro
 
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
-_ERRORS_ONLY = 3
+# Errors are raised, so they need not be logged too.
+_FATAL_ONLY = 4
 # Large enough to get an integer product, by the same code as a network's.
 _PROBE_SIDE = 256
 # Images of one area come in a few dozen shapes, and each entry is a few hundred kilobytes.
@@ -24,7 +25,7 @@ def _options() -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.inter_op_num_threads = 1
-    options.log_severity_level = _ERRORS_ONLY
+    options.log_severity_level = _FATAL_ONLY
     return options
 
 

@@ -123,6 +123,12 @@ def test_a_network_of_one_shape_gets_that_shape(tmp_path, rng, passes):
     assert passes == [(32, 48)] * 2
 
 
+def test_a_fixed_shape_need_not_be_a_whole_number_of_cells(tmp_path, convolutional, rng):
+    model = tiny_networks.convolutional(tmp_path / "net.onnx", shape=(67, 67))
+    image = rng.random((160, 120, 3), np.float32)
+    assert_allclose(features(model, image), features(convolutional, image), atol=1e-5)
+
+
 def test_grey_and_deep_images_are_the_same_picture(convolutional, photograph):
     expected = features(convolutional, np.dstack([photograph] * 3) / 255)
     for image in [photograph, photograph.astype(np.uint16) * 257]:
