@@ -87,11 +87,15 @@ class Thresholds(NamedTuple):
     image: float
     pixel: float
     usual_n_cells: float
+    most_n_cells: float
     slope: float
 
     def allowance(self, n_cells: FloatArray | float) -> FloatArray:
         """Return how much higher a good map of this size peaks than one of the usual size."""
-        return self.slope * np.log(n_cells / self.usual_n_cells)
+        # Beyond the largest training image, a surface varies along its length as images do.
+        beyond = np.maximum(np.log(n_cells / self.most_n_cells), 0)
+        within = np.log(n_cells / self.usual_n_cells) - beyond
+        return self.slope * within + _SLOPE_ACROSS_IMAGES * beyond
 
     def score(self, anomalies: CellMap) -> float:
         """Return how strange an image is, whatever its size."""
@@ -123,7 +127,7 @@ def _sizes_only(summaries: FloatArray) -> Thresholds:
     """Return thresholds that allow for sizes, but flag nothing yet."""
     _, n_cells, slopes, _ = summaries.T
     slope = min(float(np.median(slopes)), _SLOPE_ACROSS_IMAGES)
-    return Thresholds(np.inf, np.inf, float(np.median(n_cells)), slope)
+    return Thresholds(np.inf, np.inf, float(np.median(n_cells)), float(n_cells.max()), slope)
 
 
 def find_suspects(summaries: FloatArray) -> BoolArray:
