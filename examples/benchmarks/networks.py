@@ -143,7 +143,7 @@ def map_speed(options):
 
 def preset_speed(options):
     """CPU milliseconds an image to fit on some of a set and predict the rest, on one thread."""
-    for name, n_train in [("kth-tips", 5), ("dtd-10", 5), ("dtd-10", 20)]:
+    for name, n_train in [("kth-tips", 5), ("dtd-10", 20)]:
         paths, y = subset(options, name)
         model = s.SREMDClassifier(network=DINO, n_jobs=1)
         model.fit(paths[::100], y[::100]).predict(paths[:2])
