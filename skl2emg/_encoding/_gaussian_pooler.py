@@ -5,10 +5,9 @@ unit length, which gives :math:`z_1, ..., z_N`. Their Gaussian is represented by
 
 .. math:: M = \begin{bmatrix} \Sigma + \mu \mu^T & b \mu \\ b \mu^T & b^2 \end{bmatrix},
 
-which is the mean outer product of the points with a constant b appended, and for b = 1 the matrix
-whose logarithm is L2EMG's IE-LogE. Unlike the logarithm, the root needs no regulariser when there
-are few cells for their length, and it gives little weight to the smallest eigenvalues, which are
-mostly noise.
+which is the mean outer product of the points with a constant b appended. L2EMG's IE-LogE takes
+the logarithm of this root, with b = 1. The root itself needs no regulariser when there are few
+cells for their length, and gives little weight to the smallest eigenvalues, which are mostly noise.
 """
 
 import math

@@ -92,15 +92,20 @@ def _layer(tensor: str, shape: tuple[int, ...], image_shape: tuple[int, int]) ->
 
 def _find_layers(model: ModelProto, image: FloatArray) -> list[Layer]:
     """Return the outputs that have a grid or, for a whole classifier, the map that it pools."""
-    outputs = [output.name for output in model.graph.output]
-    pooled = [node.input[0] for node in model.graph.node if node.op_type in _POOLINGS]
-    # Squeeze-and-excitation blocks pool too, so only the last pooling counts.
-    for tensors in (outputs, pooled[-1:]):
+
+    def with_grids(tensors: list[str]) -> list[Layer]:
         values = Session(model, tensors)(image) if tensors else []
         found = [_layer(name, x.shape, image.shape[1:]) for name, x in zip(tensors, values)]
-        layers = [layer for layer in found if layer is not None]
-        if layers:
-            return layers
+        return [layer for layer in found if layer is not None]
+
+    layers = with_grids([output.name for output in model.graph.output])
+    if not layers:
+        # Squeeze-and-excitation blocks pool too, so only the last pooling counts. In a transformer
+        # that would be a part of a layer norm.
+        pooled = [node.input[0] for node in model.graph.node if node.op_type in _POOLINGS]
+        layers = [layer for layer in with_grids(pooled[-1:]) if layer.n_leading is None]
+    if layers:
+        return layers
     raise ValueError(
         "It has no output of shape (1, features, rows, columns) or (1, tokens, features). Export "
         "it with the layers that you want as outputs."
