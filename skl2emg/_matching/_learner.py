@@ -1,7 +1,8 @@
 """Learning the ground distance of SR-EMD."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,7 @@ from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._compute import Array, BoolArray, IntArray
+from skl2emg._compute import Array, BoolArray, FloatArray, IntArray
 from skl2emg._engine import (
     POSITIVE,
     RUN_RULES,
@@ -17,6 +18,7 @@ from skl2emg._engine import (
     ItemList,
     ListStep,
     between,
+    check_fits,
     draw_seed,
     integer,
     one_of,
@@ -24,32 +26,62 @@ from skl2emg._engine import (
 )
 from skl2emg._matching._distance import DEFAULT_LAM
 from skl2emg._matching._index import Comparison, MixtureIndex
-from skl2emg._matching._learning import PairObjective, learn
+from skl2emg._matching._learning import PairObjective, descend
+from skl2emg._matching._ranking import Lists, lists_of_labels, lists_of_pairs
 from skl2emg._matching._sets import digest
 from skl2emg._mixtures import as_mixtures
+from skl2emg._numerics import Mapper
 from skl2emg.geometry import GroundDistance
 
+# Each of this many parts of the images is held out in turn, to judge what the others teach.
+_N_FOLDS = 3
+# A gain on held-out images counts once it is this many standard errors above 0.
+_MIN_STANDARD_ERRORS = 2.0
+# The loss compares each alike pair with every pair of its list, in five arrays of float64.
+_BYTES_PER_COMPARISON = 40
 
-def _sample_pairs(y: Array, n_pairs: int, rng: np.random.Generator) -> tuple[IntArray, BoolArray]:
-    """Give each item ``n_pairs`` partners from its own class, and as many from the others."""
-    _, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
-    if len(counts) < 2 or counts.max() < 2:
+
+class _Fold(NamedTuple):
+    """Lists to learn from, and lists of other images that judge the result."""
+
+    training: Lists
+    held_out: Lists
+
+
+def _sample_labels(y: Array, n_pairs: int, rng: np.random.Generator) -> tuple[Lists, list[_Fold]]:
+    """Return lists of all the images, and the folds."""
+    labels = np.unique(y, return_inverse=True)[1]
+    sample = partial(lists_of_labels, labels, n_pairs=n_pairs, rng=rng)
+    everything = sample(np.arange(len(y)))
+    if not len(everything.pairs):
         raise ValueError(
             "Learning a metric needs at least two classes, and a class with at least two images."
         )
-    # Sorted by class and seen as a ring, an item's class is one arc and the others are the rest.
-    ring = np.argsort(labels, kind="stable")
-    anchors = np.arange(len(y)).repeat(n_pairs)  # Places on the ring.
-    anchor_labels = labels[ring[anchors]]
-    arc_sizes = counts[anchor_labels]
-    arc_starts = (counts.cumsum() - counts)[anchor_labels]
+    # In order of class and two at a time, so that even small classes have alike pairs to judge.
+    by_class = np.lexsort((rng.random(len(y)), labels))
+    parts = np.arange(len(y)) // 2 % _N_FOLDS
+    # Held-out images meet only each other: among images that were fitted, any query seems to gain.
+    return everything, [
+        _Fold(sample(by_class[parts != part]), sample(by_class[parts == part]))
+        for part in range(_N_FOLDS)
+    ]
 
-    steps_within = 1 + rng.integers(np.maximum(arc_sizes - 1, 1))  # Never back to the anchor.
-    alike = arc_starts + (anchors - arc_starts + steps_within) % arc_sizes
-    unlike = (arc_starts + arc_sizes + rng.integers(len(y) - arc_sizes)) % len(y)
-    alike_pairs = np.column_stack([anchors, alike])[arc_sizes > 1]
-    pairs = ring[np.concatenate([alike_pairs, np.column_stack([anchors, unlike])])]
-    return pairs, labels[pairs[:, 0]] == labels[pairs[:, 1]]
+
+def _sample_pairs(
+    pairs: IntArray, similar: BoolArray, n_pairs: int, rng: np.random.Generator
+) -> tuple[Lists, list[_Fold]]:
+    """Return lists of all the given pairs, and the folds."""
+
+    def sample(chosen: BoolArray) -> Lists:
+        return lists_of_pairs(pairs[chosen], similar[chosen], n_pairs, rng)
+
+    parts = rng.permutation(pairs.max() + 1)[pairs] % _N_FOLDS  # Of both images of each pair.
+    # A pair judges the part of its first image, and teaches nothing to the part of either.
+    folds = [
+        _Fold(sample((parts != part).all(axis=1)), sample(parts[:, 0] == part))
+        for part in range(_N_FOLDS)
+    ]
+    return lists_of_pairs(pairs, similar, n_pairs, rng), folds
 
 
 def _check_pairs(pairs: Array, similar: Array, n_mixtures: int) -> tuple[IntArray, BoolArray]:
@@ -66,9 +98,12 @@ class SREMDMetricLearner(ListStep):
     """Learn M or theta, so that SR-EMD is small within classes and large between them.
 
     The output mixtures carry the learned metric, and the `SREMDKernel` or `MixtureDistance` after
-    this step uses it. Learning alternates between solving the flows of the pairs and quasi-Newton
-    steps on a logistic loss of their log-distances. If the starting metric already separates the
-    pairs, it is kept.
+    this step uses it. Learning alternates between solving the flows of sampled pairs and
+    quasi-Newton steps on a smooth mean average precision.
+
+    Three-fold cross-validation comes first, and finds the round after which held-out images rank
+    best. That many rounds are then taken on all the images. If the held-out ones gain less than
+    two standard errors, or are too few to tell, the starting metric is kept.
 
     Parameters
     ----------
@@ -76,16 +111,16 @@ class SREMDMetricLearner(ListStep):
         Learn M, starting from the identity, or theta, starting from 0.4.
     lam : float, default=0.02
         As in `MixtureDistance`.
-    n_pairs : int, default=10
-        The partners of each kind that are drawn for each image.
-    alpha : float, default=1e-3
+    n_pairs : int, default=20
+        The pairs of each kind in one sampled ranking. With labels, each image has such a ranking.
+    alpha : float, default=1e-4
         The weight of a penalty on moving away from the start, in log M or in theta.
     max_iter : int, default=10
         The most rounds.
     tol : float, default=1e-3
         Stop when a round lowers the loss by less than this share.
     random_state : int, RandomState or None, default=0
-        Seeds the choice of pairs.
+        Seeds the choice of pairs and of held-out images.
     n_jobs, memory, verbose
         See :ref:`running`.
 
@@ -94,7 +129,8 @@ class SREMDMetricLearner(ListStep):
     metric_ : GroundDistance
         The result: see its ``matrix``, whose mean eigenvalue is 1, or its ``theta``.
     loss_curve_ : list of float
-        The loss at the start and after each round.
+        The loss on all the images, at the start and after each round: 1 less their smooth mean
+        average precision, plus the penalty. It has one entry if the starting metric was kept.
 
     See Also
     --------
@@ -107,9 +143,11 @@ class SREMDMetricLearner(ListStep):
 
     Examples
     --------
+    These classes differ in variance, and their means are noise, so theta rises.
+
     >>> from skl2emg import Mixture, SREMDMetricLearner
-    >>> mixtures = [Mixture([1], [[m]], [[v]]) for m, v in [(0, 1), (4, 1), (0, 3), (4, 3)]]
-    >>> learner = SREMDMetricLearner("product").fit(mixtures, ["narrow", "narrow", "wide", "wide"])
+    >>> mixtures = [Mixture([1], [[m]], [[v]]) for m in range(12) for v in (1, 3)]
+    >>> learner = SREMDMetricLearner("product").fit(mixtures, ["narrow", "wide"] * 12)
     >>> learner.metric_.theta > 0.9
     True
     """
@@ -130,8 +168,8 @@ class SREMDMetricLearner(ListStep):
         ground: str = "spd",
         *,
         lam: float = DEFAULT_LAM,
-        n_pairs: int = 10,
-        alpha: float = 1e-3,
+        n_pairs: int = 20,
+        alpha: float = 1e-4,
         max_iter: int = 10,
         tol: float = 1e-3,
         random_state: Any = 0,
@@ -149,6 +187,29 @@ class SREMDMetricLearner(ListStep):
         self.n_jobs = n_jobs
         self.memory = memory
         self.verbose = verbose
+
+    def _held_out_gains(self, index: MixtureIndex, fold: _Fold, mapper: Mapper) -> FloatArray:
+        """Return each held-out list's gain in precision by round, as (max_iter + 1, n_lists)."""
+        objective = PairObjective(index, fold.training, self.alpha)
+        path, _ = descend(objective, self.max_iter, self.tol, mapper)
+        judge = PairObjective(index, fold.held_out, self.alpha)
+        precisions = np.array([judge.precisions(parameters, mapper) for parameters in path])
+        # Once learning has stopped, further rounds change nothing.
+        rounds = np.minimum(np.arange(self.max_iter + 1), len(path) - 1)
+        return precisions[rounds] - precisions[0]
+
+    def _count_useful_rounds(self, index: MixtureIndex, folds: list[_Fold], mapper: Mapper) -> int:
+        """Return the rounds after which held-out images rank best, or 0 if they gain nothing."""
+        # A standard error takes two lists.
+        folds = [
+            fold for fold in folds if len(fold.training.pairs) and len(fold.held_out.pairs) > 1
+        ]
+        if not folds:
+            return 0
+        gains = np.hstack([self._held_out_gains(index, fold, mapper) for fold in folds])
+        errors = gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
+        # The start scores exactly 0, and wins ties.
+        return int(np.argmax(gains.mean(axis=1) - _MIN_STANDARD_ERRORS * errors))
 
     def fit(
         self,
@@ -178,25 +239,31 @@ class SREMDMetricLearner(ListStep):
         """
         self._validate()
         mixtures = as_mixtures(X)
+        rng = np.random.default_rng(draw_seed(self.random_state))
         if pairs is not None:
             chosen, alike = _check_pairs(np.asarray(pairs), np.asarray(similar), len(mixtures))
+            lists, folds = _sample_pairs(chosen, alike, self.n_pairs, rng)
         elif y is not None:
             check_consistent_length(mixtures, y)
             check_classification_targets(y)
-            rng = np.random.default_rng(draw_seed(self.random_state))
-            chosen, alike = _sample_pairs(column_or_1d(y), self.n_pairs, rng)
+            lists, folds = _sample_labels(column_or_1d(y), self.n_pairs, rng)
         else:
             raise ValueError("SREMDMetricLearner requires y to be passed, or pairs and similar.")
+        n_lists, length, _ = lists.pairs.shape
+        n_bytes = n_lists * length * (length // 2) * _BYTES_PER_COMPARISON
+        check_fits(n_bytes, "Ranking the pairs", "Lower n_pairs.")
         executor = self._executor()
 
         def compute() -> tuple[GroundDistance, list[float]]:
             start = Comparison("sr-emd", GroundDistance(self.ground), self.lam)
             index = MixtureIndex(mixtures, start, mapper=executor.apply)
             with single_threaded:
-                objective = PairObjective(index, chosen, alike, self.alpha)
-                return learn(objective, self.max_iter, self.tol, executor.apply)
+                n_rounds = self._count_useful_rounds(index, folds, executor.apply)
+                objective = PairObjective(index, lists, self.alpha)
+                path, losses = descend(objective, n_rounds, self.tol, executor.apply)
+                return objective.ground(path[-1]), losses
 
-        key = digest(mixtures), chosen, alike, self._fit_key()
+        key = digest(mixtures), lists, folds, self._fit_key()
         self.metric_, self.loss_curve_ = executor.cached(compute, [], key)
         self.n_mixture_features_ = mixtures[0].means.shape[1]
         return self

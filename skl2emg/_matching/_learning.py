@@ -1,13 +1,12 @@
-"""Learning a ground distance from pairs of mixtures that are alike or not.
+"""The loss of a ground distance on lists of pairs of mixtures, and its gradient.
 
-The loss is logistic in the logarithm of each pair's SR-EMD, around a threshold that is learned
-too. So it pulls like pairs together and pushes the others apart, whatever the overall scale.
+The loss is that of `ranking_loss`, on each pair's SR-EMD, plus a penalty on leaving the start.
 
 With the flows z held, a pair's value is a constant plus sum z_ij c_ij, and that has the same
 gradient as the value itself. Each round solves the flows, then takes quasi-Newton steps on this
 surrogate. M is exp(S) scaled to a mean eigenvalue of 1, which keeps it positive definite.
 
-A vector of parameters holds theta, or the entries of S, and then the threshold's logarithm.
+A vector of parameters holds theta, or the entries of S.
 """
 
 from itertools import chain
@@ -16,17 +15,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse, special
 
-from skl2emg._compute import BoolArray, FloatArray, IntArray, jit
+from skl2emg._compute import FloatArray, IntArray, jit
 from skl2emg._matching._index import MixtureIndex
+from skl2emg._matching._ranking import Lists, average_precisions, ranking_loss
 from skl2emg._matching._sets import MixtureSet
 from skl2emg._numerics import Mapper, side_of, unvectorize, vectorize
 from skl2emg._transport import transport
 from skl2emg.geometry import GroundDistance
 
-# The width of the logistic, as a ratio of distances.
-_TEMPERATURE = 0.1
 # Keeps the logarithm finite for duplicates, as a share of the index's scale.
 _FLOOR = 1e-3
+# Added to M's eigenvalues, so that it is positive definite even where a line search overshoots.
+_MIN_EIGENVALUE = 1e-10
 # The flows grow stale as the metric moves, so a round takes only a few steps.
 _STEPS_PER_ROUND = 10
 # One mixture's pairs are too little work for a task.
@@ -61,15 +61,11 @@ def _edge_lengths(points: FloatArray, source: IntArray, target: IntArray, out: F
 class PairObjective:
     """The loss as a function of the parameters, which start at the index's ground distance."""
 
-    def __init__(
-        self, index: MixtureIndex, pairs: IntArray, similar: BoolArray, alpha: float
-    ) -> None:
-        # Pairs with the same first mixture, their anchor, are solved as one block.
-        order = np.argsort(pairs[:, 0], kind="stable")
-        self._pairs = pairs[order]
-        self.similar = similar[order]
-        # Each kind of pair counts for half, however many there are.
-        self._shares = 0.5 / np.where(self.similar, similar.sum(), (~similar).sum())
+    def __init__(self, index: MixtureIndex, lists: Lists, alpha: float) -> None:
+        # Each pair is solved once. Those with the same first mixture, their anchor, come together.
+        self._pairs, places = np.unique(lists.pairs.reshape(-1, 2), axis=0, return_inverse=True)
+        self._places = places.reshape(lists.pairs.shape[:2])
+        self._odds = lists.odds
         self._mixtures = index.prepared
         self._lam = index.comparison.lam / index.scale
         self._floor = _FLOOR * index.scale
@@ -87,8 +83,9 @@ class PairObjective:
         """Return the ground distance that the parameters stand for."""
         if not self.learns_matrix:
             return GroundDistance("product", float(parameters[0]))
-        log_eigenvalues, vectors = np.linalg.eigh(unvectorize(parameters[:-1]))
-        matrix = (vectors * len(vectors) * special.softmax(log_eigenvalues)) @ vectors.T
+        log_eigenvalues, vectors = np.linalg.eigh(unvectorize(parameters))
+        eigenvalues = len(vectors) * special.softmax(log_eigenvalues) + _MIN_EIGENVALUE
+        matrix = (vectors * eigenvalues) @ vectors.T
         return GroundDistance("spd", matrix=(matrix + matrix.T) / 2)
 
     def solve(self, parameters: FloatArray, mapper: Mapper = map) -> Flows:
@@ -154,20 +151,22 @@ class PairObjective:
         costs = self._edge_costs(parameters, flows, solved_at)
         changes = np.bincount(flows.pair, flows.mass * (costs - flows.cost), len(flows.values))
         values = flows.values + changes + self._floor
-        signs = np.where(self.similar, 1, -1)
-        # Positive where a pair is on the wrong side of the threshold.
-        margins = signs * (np.log(values) - parameters[-1]) / _TEMPERATURE
-        moved = parameters[:-1] - self.start
-        loss = self._shares @ np.logaddexp(0, margins) + self._alpha * moved @ moved / 2
+        loss, by_places = ranking_loss(np.log(values)[self._places], self._odds)
+        moved = parameters - self.start
+        loss += self._alpha * float(moved @ moved) / 2
 
         # Each by_x is the derivative of the loss by x.
-        by_log_values = self._shares * special.expit(margins) * signs / _TEMPERATURE
+        by_log_values = np.bincount(self._places.ravel(), by_places.ravel())
         by_costs = (by_log_values / values)[flows.pair] * flows.mass
         if self.learns_matrix:
             by_metric = _through_exponential(parameters, self._by_matrix(flows, by_costs, costs))
         else:
             by_metric = by_costs @ flows.slope
-        return loss, np.append(by_metric + self._alpha * moved, -by_log_values.sum())
+        return loss, by_metric + self._alpha * moved
+
+    def precisions(self, parameters: FloatArray, mapper: Mapper = map) -> FloatArray:
+        """Return the average precision of each list."""
+        return average_precisions(self.solve(parameters, mapper).values[self._places], self._odds)
 
     def _by_matrix(self, flows: Flows, by_costs: FloatArray, costs: FloatArray) -> FloatArray:
         """Carry a gradient from the costs to M, through dd/dM = D D^T / (2 d)."""
@@ -184,45 +183,40 @@ class PairObjective:
 
 def _through_exponential(parameters: FloatArray, by_matrix: FloatArray) -> FloatArray:
     """Carry a gradient from M = n exp(S) / tr exp(S) to the entries of S."""
-    log_eigenvalues, vectors = np.linalg.eigh(unvectorize(parameters[:-1]))
+    log_eigenvalues, vectors = np.linalg.eigh(unvectorize(parameters))
     side = len(vectors)
     eigenvalues = side * special.softmax(log_eigenvalues)
     rotated = vectors.T @ by_matrix @ vectors
     rotated -= np.eye(side) * (rotated.diagonal() @ eigenvalues / side)  # The trace is held.
     # In the eigenbasis, exp's derivative is its divided differences (Daleckii and Krein).
-    rotated *= eigenvalues * special.exprel(np.subtract.outer(log_eigenvalues, log_eigenvalues))
+    gaps = np.abs(np.subtract.outer(log_eigenvalues, log_eigenvalues))
+    rotated *= np.maximum.outer(eigenvalues, eigenvalues) * special.exprel(-gaps)
     return vectorize(vectors @ rotated @ vectors.T)
 
 
-def learn(
+def descend(
     objective: PairObjective, max_iter: int, tol: float, mapper: Mapper
-) -> tuple[GroundDistance, list[float]]:
-    """Return the best ground distance found, and the loss at the start and after each round."""
-    parameters = np.append(objective.start, 0.0)
-    flows = objective.solve(parameters, mapper)
-    parameters[-1] = np.log(np.median(flows.values) + np.finfo(float).eps)
-    losses = [objective.loss(parameters, flows, parameters)[0]]
-    if flows.values[objective.similar].max() < flows.values[~objective.similar].min():
-        # The pairs are separated already, and further steps would only fit their noise.
-        return objective.ground(parameters), losses
-
-    bounds = None if objective.learns_matrix else [(0, 1), (None, None)]
+) -> tuple[list[FloatArray], list[float]]:
+    """Return the parameters and the loss, at the start and after each round that lowers it."""
+    path: list[FloatArray] = [objective.start]
+    flows = objective.solve(objective.start, mapper)
+    losses = [objective.loss(objective.start, flows, objective.start)[0]]
     for _ in range(max_iter):
         trial = optimize.minimize(
             objective.loss,
-            parameters,
-            args=(flows, parameters),
+            path[-1],
+            args=(flows, path[-1]),
             method="L-BFGS-B",
             jac=True,
-            bounds=bounds,
+            bounds=None if objective.learns_matrix else [(0, 1)],
             options={"maxiter": _STEPS_PER_ROUND},
         ).x
         flows = objective.solve(trial, mapper)
         loss = objective.loss(trial, flows, trial)[0]
         if loss >= losses[-1]:  # The surrogate fell, but the true loss did not.
             break
-        parameters = trial
+        path.append(trial)
         losses.append(loss)
         if loss > (1 - tol) * losses[-2]:
             break
-    return objective.ground(parameters), losses
+    return path, losses
