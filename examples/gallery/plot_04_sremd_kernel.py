@@ -30,7 +30,7 @@ print(f"accuracy with three tiles a class: {scores.mean():.1%}")
 # views of one scene, and each line is as wide as the mass that it moves.
 views = [data.coffee()[:, :420], data.coffee()[:, 180:]]
 descriptors = model[:3].set_params(rawfeaturebank__features="color").fit_transform(views)
-extractor = s.MixtureExtractor(4, pca_scale=1.0).fit(descriptors)
+extractor = s.MixtureExtractor(4, shrinkage=0, pca_components=None).fit(descriptors)
 distance = s.MixtureDistance().fit(extractor.transform(descriptors))
 _, axes = plt.subplots(1, 2, figsize=(8, 4), layout="constrained")
 s.plotting.plot_flow(extractor, distance, *descriptors, axes)

@@ -17,7 +17,8 @@ rng = np.random.default_rng(0)
 tiles, labels = s.datasets.load_textures()
 tiles = [tile / 255 * rng.uniform(0.4, 1) + rng.uniform(0, 0.3) for tile in tiles]
 describe = make_pipeline(s.RawFeatureBank(), s.LocalGaussianExtractor(), s.LogEuclideanEmbedder())
-extract = make_pipeline(describe, s.MixtureExtractor(2, pca_scale=1.0)).fit(tiles[::2])
+extractor = s.MixtureExtractor(2, shrinkage=0, pca_components=20, pca_scale=1.0)
+extract = make_pipeline(describe, extractor).fit(tiles[::2])
 train, test = extract.transform(tiles[::2]), extract.transform(tiles[1::2])
 learner = s.SREMDMetricLearner().fit(train, labels[::2])
 

@@ -19,7 +19,8 @@ for share in shares:
     images.append(blemished := clean.copy())
     blemished[: round(128 * share)] = 255
 
-extract = make_pipeline(s.RawFeatureBank("color"), s.MixtureExtractor(5)).fit(references)
+extractor = s.MixtureExtractor(5, shrinkage=0)
+extract = make_pipeline(s.RawFeatureBank("color"), extractor).fit(references)
 known, queries = extract.transform(references), extract.transform(images)
 steps = {"EMD": s.MixtureDistance("emd")}
 steps |= {f"SR-EMD, lam={lam}": s.MixtureDistance(lam=lam) for lam in (0.005, 0.02, 0.1)}

@@ -38,15 +38,18 @@ from skl2emg._mixtures._fitting import EMSettings, count_parameters, fit_mixture
 from skl2emg._mixtures._mixture import Mixture
 from skl2emg._numerics import Projection
 
-# Full covariances of more dimensions than this need more descriptors than an image has.
-_MAX_UNREDUCED = 40
-_REDUCED = 20
+# Longer descriptors have axes of very unequal spread, and gain from whitening. Shorter ones do not.
+_MAX_UNWHITENED = 20
+# Full covariances of more dimensions than this need more independent patches than an image has.
+_MAX_WHITENED = 32
 _PCA_SAMPLE = 20_000
 # The default sample has this many descriptors for each parameter of the mixture.
 _SAMPLE_PER_PARAMETER = 24
 # For MDL it has this many for each parameter of one component.
 _MDL_SAMPLE_PER_PARAMETER = 6
 _MIN_SAMPLE = 1000
+# The default PCA's further axes enlarge the sample no more: it would cost time, and gain nothing.
+_MAX_SAMPLED_AXES = 20
 # The default reg_covar, as a share of the whitened variance, and where there is no PCA.
 _REG_SHARE = 0.05
 _REG_WITHOUT_PCA = 1e-6
@@ -110,20 +113,25 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
         ``max_components``, merges them one by one, and keeps the shortest description length.
     covariance_type : {"full", "diag"}, default="full"
         The form of the components' covariances.
+    shrinkage : float, default=0.5
+        The share of each component's covariance that is replaced by the whole image's, after EM.
+        It keeps the chance of where EM splits an image out of the distances. 0 gives the
+        maximum-likelihood mixture, as for modelling densities.
     pca_components : int, "auto" or None, default="auto"
         The dimensions that one whitening PCA, learned by `fit`, reduces all images to. ``"auto"``
-        reduces descriptors of more than 40 dimensions to 20, and leaves others alone.
-    pca_scale : float, default=0.25
+        leaves descriptors of up to 20 dimensions alone, and whitens longer ones to at most 32.
+    pca_scale : float, default=0.5
         The standard deviation of each whitened dimension. d(M) weighs means against covariances
         by their units: about 0.1 suits uniform textures, and 1 suits photographs.
     reg_covar : float, optional
         Added to every variance. The default is ``0.05 * pca_scale**2``, or 1e-6 without a PCA.
-    max_components : int, default=5
+    max_components : int, default=4
         Where ``"mdl"`` starts.
     max_descriptors : int, "auto" or None, default="auto"
         How many of each image's descriptors to sample, or None for all. ``"auto"`` takes 24 for
         each parameter of the mixture, and at least 1,000. For ``"mdl"`` it takes six for each
         parameter of one component, because overlapping patches say less than their number suggests.
+        With ``pca_components="auto"``, it counts the parameters of at most 20 dimensions.
     max_iter : int, default=50
         The most EM steps.
     tol : float, default=1e-4
@@ -166,6 +174,7 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
     _rules: ClassVar = {
         "n_components": integer(1) | one_of("mdl"),
         "covariance_type": one_of("full", "diag"),
+        "shrinkage": between(0, 1),
         "pca_components": integer(1) | one_of("auto", None),
         "pca_scale": POSITIVE,
         "reg_covar": POSITIVE | NONE,
@@ -182,10 +191,11 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
         n_components: int | str = "mdl",
         *,
         covariance_type: str = "full",
+        shrinkage: float = 0.5,
         pca_components: int | str | None = "auto",
-        pca_scale: float = 0.25,
+        pca_scale: float = 0.5,
         reg_covar: float | None = None,
-        max_components: int = 5,
+        max_components: int = 4,
         max_descriptors: int | str | None = "auto",
         max_iter: int = 50,
         tol: float = 1e-4,
@@ -197,6 +207,7 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
+        self.shrinkage = shrinkage
         self.pca_components = pca_components
         self.pca_scale = pca_scale
         self.reg_covar = reg_covar
@@ -221,7 +232,7 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
         }
         n_kept = self.pca_components
         if isinstance(n_kept, str):
-            n_kept = _REDUCED if n_features > _MAX_UNREDUCED else None
+            n_kept = min(n_features, _MAX_WHITENED) if n_features > _MAX_UNWHITENED else None
         if n_kept is None:
             return Plan([], lambda: attributes)
 
@@ -246,12 +257,15 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
             reg_covar=self.reg_covar or default_reg,
             max_iter=self.max_iter,
             tol=self.tol,
+            shrinkage=self.shrinkage,
         )
 
     def _sample_size(self, settings: EMSettings) -> int | None:
         if not isinstance(self.max_descriptors, str):
             return self.max_descriptors
         n_features = self.n_descriptor_features_ if self.pca_axes_ is None else len(self.pca_axes_)
+        if self.pca_components == "auto":
+            n_features = min(n_features, _MAX_SAMPLED_AXES)
         per_component = count_parameters(n_features, settings.diagonal)
         if settings.mdl:
             return max(_MDL_SAMPLE_PER_PARAMETER * per_component, _MIN_SAMPLE)
@@ -316,3 +330,11 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
             labels[pixels] = np.where(level[..., 0] < 0, labels[pixels], level[..., 0])
         nearest = distance_transform_edt(labels < 0, return_distances=False, return_indices=True)
         return labels[tuple(nearest)]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "shrinkage" not in state:  # Saved by 0.2.0 or before, when "auto" kept other dimensions.
+            state = state | {"shrinkage": 0.0}
+            if state["pca_components"] == "auto" and "pca_axes_" in state:
+                axes = state["pca_axes_"]
+                state["pca_components"] = None if axes is None else len(axes)
+        super().__setstate__(state)

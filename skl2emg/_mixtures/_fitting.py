@@ -18,6 +18,7 @@ from skl2emg._numerics import (
     mean_start,
     merge_closest,
     one_gaussian,
+    outer,
     score,
     workspace,
 )
@@ -45,6 +46,8 @@ class EMSettings(NamedTuple):
     max_iter: int
     tol: float
     """The least gain of a step, in nats for each point and feature."""
+    shrinkage: float = 0.0
+    """The share of each covariance that is, in the end, that of all the points."""
 
 
 class _Fit(NamedTuple):
@@ -117,14 +120,28 @@ def _fit_several(rows: FloatArray, settings: EMSettings, rng: np.random.Generato
     return min(fits, key=lambda fit: fit.size * price - fit.log_likelihood * count).mixture
 
 
+def _shrunk_covariances(mixture: Parameters, shrinkage: float) -> FloatArray:
+    """Blend each component's covariance with that of the whole mixture.
+
+    Where EM cuts a cloud of descriptors is largely chance, and each cut leaves its components
+    thin in some direction. Distances between logarithms magnify just those thin directions.
+    """
+    weights, means, covariances = mixture
+    offsets = means - weights @ means
+    whole = np.tensordot(weights, covariances + outer(offsets), 1)
+    return covariances + shrinkage * (whole - covariances)
+
+
 def fit_mixture(points: FloatArray, settings: EMSettings, rng: np.random.Generator) -> Mixture:
     """Fit (N, n) points. With ``mdl``, merge down to one component and keep the best size."""
     if settings.n_components == 1:
         weights, means, covariances = one_gaussian(points, settings.diagonal, settings.reg_covar)
     else:
         origin, rows = _centred(points)
-        weights, centred_means, covariances = _fit_several(rows, settings, rng)
-        means = centred_means + origin
+        fitted = _fit_several(rows, settings, rng)
+        weights = fitted.weights
+        means = fitted.means + origin
+        covariances = _shrunk_covariances(fitted, settings.shrinkage)
     return Mixture(weights, means, diagonal_of(covariances) if settings.diagonal else covariances)
 
 

@@ -77,7 +77,7 @@ def test_an_extractor_may_learn_a_metric(textures):
         *pipelines.descriptor_steps(), s.MixtureExtractor(2), s.SREMDMetricLearner()
     )
     retriever = s.ImageRetriever(extractor).fit(*textures)
-    assert retriever.distances_[0].metric_.matrix.shape == (21, 21)
+    assert retriever.distances_[0].metric_.matrix.shape == (33, 33)
     assert_allclose(
         retriever.pairwise_distances(),
         s.MixtureDistance().fit_transform(extractor.fit_transform(*textures)),

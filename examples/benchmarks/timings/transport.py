@@ -103,7 +103,7 @@ def matching(_):
     x = PCA(17).fit_transform(evaluate(l2emg(), [IMAGE])()[0])
     theirs = GaussianMixture(5, random_state=0)
     for size in ("auto", None):
-        extractor = s.MixtureExtractor(5, max_descriptors=size)
+        extractor = s.MixtureExtractor(5, shrinkage=0, max_descriptors=size)
         compare(
             f"mixture, max_descriptors={size}",
             partial(extractor.fit_transform, [x]),

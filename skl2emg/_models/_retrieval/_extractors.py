@@ -113,7 +113,13 @@ def _new_extractor(name: str, builder: PipelineBuilder, n_bands: int) -> Pipelin
         "sift": RootSIFT(patch_size=16, scales=(1, 0.5), **varied),
     }
     regions = MixtureExtractor(
-        4, pca_components=24, pca_scale=1, reg_covar=REG_COVAR, max_descriptors=3000, tol=1e-3
+        4,
+        shrinkage=0,
+        pca_components=24,
+        pca_scale=1,
+        reg_covar=REG_COVAR,
+        max_descriptors=3000,
+        tol=1e-3,
     )
     return builder.chain(*descriptors[name].steps(n_bands), regions)
 
