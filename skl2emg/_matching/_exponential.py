@@ -6,7 +6,7 @@ and that no new image shares. Support vector machines lean on that diagonal:
 
 - A one-class SVM lifts every training image to its threshold by that image's own similarity, and
   then finds every new image below it.
-- SVC explains a rare class by the diagonal too, and gives every new image to the common one.
+- SVC explains hard images by the diagonal too, and gives a rare class's new images to the others.
 
 ``gamma="auto"`` meets the first with a typicality feature, and the second with a wider kernel.
 """
@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh, lapack
-from sklearn.utils.multiclass import type_of_target
 
 from skl2emg._compute import FloatArray, IntArray
 from skl2emg._engine import POSITIVE, check_fits, one_of
-from skl2emg._matching._next_step import next_is_one_class
+from skl2emg._matching._next_step import next_is_classifier, next_is_one_class
 
 GAMMA_RULE = POSITIVE | one_of("auto", "one-class")
 
@@ -34,8 +33,6 @@ _N_NEAREST = 3
 _ITSELF = 1e-6
 # Typicalities that spread less than this are all the same, up to rounding.
 _MIN_SPREAD = 1e-6
-# Classes whose sizes differ by less than this ratio do not bias SVC.
-_MAX_BALANCED_RATIO = 1.25
 
 
 class Profile(NamedTuple):
@@ -50,7 +47,7 @@ _USUAL = Profile(2.0)
 _ONE_CLASS = Profile(2.0, one_class=True)
 # Ten times as wide, so that the diagonal stands out less. The height makes up for the flatter
 # slope, and lets SVC fit a few images against many at its default C.
-_UNBALANCED = Profile(0.2, height=100.0)
+_CLASSIFIER = Profile(0.2, height=100.0)
 
 
 def resolve_gamma(step: Any) -> float | str:
@@ -58,18 +55,14 @@ def resolve_gamma(step: Any) -> float | str:
     return "one-class" if step.gamma == "auto" and next_is_one_class(step) else step.gamma
 
 
-def choose_profile(gamma: float | str, y: Any) -> Profile:
-    """Return the profile that ``gamma`` names or, for ``"auto"``, the one that suits the labels."""
+def choose_profile(step: Any) -> Profile:
+    """Return the profile that a step's ``gamma`` names, or that suits the model after it."""
+    gamma = resolve_gamma(step)
     if not isinstance(gamma, str):
         return Profile(gamma)
     if gamma == "one-class":
         return _ONE_CLASS
-    if y is None or type_of_target(y) not in ("binary", "multiclass"):
-        return _USUAL
-    counts = np.unique(np.asarray(y), return_counts=True)[1]
-    if len(counts) > counts.sum() / 2:  # Mostly unique: whole numbers to regress on.
-        return _USUAL
-    return _UNBALANCED if counts.max() > _MAX_BALANCED_RATIO * counts.min() else _USUAL
+    return _CLASSIFIER if next_is_classifier(step) else _USUAL
 
 
 class Typicality(NamedTuple):

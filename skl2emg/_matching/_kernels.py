@@ -94,10 +94,10 @@ class ExponentialKernel(_Exponential, ArrayStep):
     ----------
     gamma : float, "auto" or "one-class", default="auto"
         How fast the kernel falls, relative to ``scale_``. A number gives exactly the formula.
-        ``"auto"`` is 2, with two exceptions that :ref:`auto-gamma` explains. For classes of
-        unequal size the kernel is wider and higher, so that SVC predicts the rare ones. Before
-        ``OneClassSVM`` it is ``"one-class"``, with a term that makes that flag about ``nu`` of new
-        good images.
+        ``"auto"`` is 2, with two exceptions that :ref:`auto-gamma` explains. Before a classifier
+        the kernel is wider and higher, so that SVC fits even rare classes at its default ``C``.
+        Before ``OneClassSVM`` it is ``"one-class"``, with a term that makes that flag about ``nu``
+        of new good images.
     psd : bool, default=True
         Make the training kernel positive semidefinite, by projecting out the eigenvectors with
         negative eigenvalues. Test rows get the same projection.
@@ -129,15 +129,15 @@ class ExponentialKernel(_Exponential, ArrayStep):
         self.gamma = gamma
         self.psd = psd
 
-    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the scale and the repair.
 
         Parameters
         ----------
         X : array of shape (n_training, n_training)
             The distances among the training items.
-        y : array of shape (n_training,), optional
-            The targets, for ``gamma="auto"``.
+        y : None
+            Ignored.
 
         Returns
         -------
@@ -151,7 +151,7 @@ class ExponentialKernel(_Exponential, ArrayStep):
         n_pairs = max(n_training * (n_training - 1), 1)
         scale = (distances.sum() - distances.trace()) / n_pairs or 1.0
 
-        profile = choose_profile(resolve_gamma(self), y)
+        profile = choose_profile(self)
         fitted = self._learn_profile(profile, scale, n_training, distances)
         if profile.one_class:
             references = np.unique(np.linspace(0, n_training - 1, N_REFERENCES).astype(int))
@@ -211,7 +211,7 @@ class SREMDKernel(_Exponential, MixtureStep):
     ----------
     gamma : float, "auto" or "one-class", default="auto"
         As in `ExponentialKernel`: a number gives exactly the formula, and ``"auto"`` suits the
-        kernel to the labels and to the model.
+        kernel to the model that follows.
     ground, theta, lam
         As in `MixtureDistance`.
     psd : bool, default=True
@@ -268,10 +268,10 @@ class SREMDKernel(_Exponential, MixtureStep):
         self.memory = memory
         self.verbose = verbose
 
-    def _fit(self, index: MixtureIndex, y: Any, distances: FloatArray | None) -> Self:
+    def _fit(self, index: MixtureIndex, distances: FloatArray | None) -> Self:
         """Fit, with the distances among the training mixtures if they are at hand."""
         scale = index.typical_distance(distances)
-        profile = choose_profile(resolve_gamma(self), y)
+        profile = choose_profile(self)
         fitted = self._learn_profile(profile, scale, len(index.mixtures), distances)
         if profile.one_class:
             references = index.spread_out(N_REFERENCES)
@@ -283,15 +283,15 @@ class SREMDKernel(_Exponential, MixtureStep):
             fitted |= self._learn_typicality(to_references, references, scale)
         return self._adopt(index, **fitted)
 
-    def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
+    def fit(self, X: Any, y: Any = None) -> Self:
         """Keep the training mixtures, and learn the scale and the repair.
 
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
             One for each image.
-        y : array of shape (n_training,), optional
-            The targets, for ``gamma="auto"``.
+        y : None
+            Ignored.
 
         Returns
         -------
@@ -301,7 +301,7 @@ class SREMDKernel(_Exponential, MixtureStep):
         self._validate()
         index = self._new_index(as_mixtures(X))
         distances = index.distances(index.mixtures, self._executor()) if self.psd else None
-        return self._fit(index, y, distances)
+        return self._fit(index, distances)
 
     def transform(self, X: Any) -> FloatArray:
         """Measure the similarities to the training mixtures.
@@ -318,7 +318,7 @@ class SREMDKernel(_Exponential, MixtureStep):
         """
         return self._kernel(self._distances(X))
 
-    def fit_transform(self, X: Any, y: ArrayLike | None = None) -> FloatArray:
+    def fit_transform(self, X: Any, y: Any = None) -> FloatArray:
         """Fit, and return the training kernel, solving each pair once.
 
         Parameters
@@ -335,7 +335,7 @@ class SREMDKernel(_Exponential, MixtureStep):
         check_next_takes_kernel(self)
         index = self._new_index(as_mixtures(X))
         distances = index.distances(index.mixtures, self._executor())
-        return self._fit(index, y, distances)._kernel(distances)
+        return self._fit(index, distances)._kernel(distances)
 
     def __call__(self, X: Any, Y: Any = None) -> FloatArray:
         """Return the kernel between two lists of mixtures.
@@ -354,6 +354,7 @@ class SREMDKernel(_Exponential, MixtureStep):
         array of shape (len(X), len(Y))
             The kernel.
         """
+        # No model is found after a copy, so as a classifier's callable it stays the plain formula.
         kernel = clone(self).set_params(gamma=resolve_gamma(self), psd=False)
         if Y is None or Y is X:
             return np.asarray(kernel.fit_transform(X))

@@ -1,7 +1,7 @@
 """Finding the estimator that a kernel or a matrix of distances is given to.
 
 Both are matrices of numbers that are not negative, so scikit-learn accepts either, and nearest
-neighbours then pick the farthest. A one-class SVM also needs another kernel than other models do.
+neighbours then pick the farthest. Classifiers and one-class SVMs also need kernels of their own.
 scikit-learn tells a step nothing of its Pipeline, so that is found among the callers.
 """
 
@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from sklearn.base import ClassifierMixin
 from sklearn.linear_model import SGDOneClassSVM
 from sklearn.pipeline import Pipeline
 from sklearn.svm import OneClassSVM
@@ -63,6 +64,11 @@ def _next_step(step: Any) -> Any:
 def next_is_one_class(step: Any) -> bool:
     """Tell whether a step's output goes to a one-class SVM."""
     return isinstance(_next_step(step), OneClassSVM | SGDOneClassSVM)
+
+
+def next_is_classifier(step: Any) -> bool:
+    """Tell whether a step's output goes to a classifier."""
+    return isinstance(_next_step(step), ClassifierMixin)
 
 
 def _asks(estimator: Any, settings: tuple[tuple[str, str], ...]) -> bool:

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from skl2emg._compute import FloatArray
@@ -14,7 +13,6 @@ from skl2emg._matching._exponential import (
     Typicality,
     choose_profile,
     learn_typicality,
-    resolve_gamma,
 )
 from skl2emg._mixtures import as_mixtures
 
@@ -108,15 +106,15 @@ class SREMDNystroem(MixtureStep):
         self.memory = memory
         self.verbose = verbose
 
-    def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
+    def fit(self, X: Any, y: Any = None) -> Self:
         """Draw the landmarks.
 
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
             One for each image.
-        y : array of shape (n_training,), optional
-            The targets, for ``gamma="auto"``.
+        y : None
+            Ignored.
 
         Returns
         -------
@@ -125,7 +123,7 @@ class SREMDNystroem(MixtureStep):
         """
         self._validate()
         mixtures = as_mixtures(X)
-        profile = choose_profile(resolve_gamma(self), y)
+        profile = choose_profile(self)
         # The typicality takes the place of one landmark.
         n_landmarks = max(self.n_components - profile.one_class, 1)
         chosen = check_random_state(self.random_state).permutation(len(mixtures))[:n_landmarks]

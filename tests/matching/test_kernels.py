@@ -146,11 +146,27 @@ def test_the_kernel_for_one_class_is_valid_and_costs_svc_nothing(rng):
     assert np.mean(predicted == plain.predict(test)) > 0.93
 
 
-@pytest.mark.parametrize("y", [None, np.arange(12) % 3, np.linspace(0, 1, 12), [0, *range(11)]])
-def test_balanced_classes_and_numbers_get_the_plain_formula(rng, y):
+@pytest.mark.parametrize("y", [None, np.arange(12) % 3, np.arange(12) < 2, np.linspace(0, 1, 12)])
+def test_a_matrix_computed_by_hand_is_the_plain_formula(rng, y):
     mixtures = oracles.mixtures(rng, 12)
     expected = s.SREMDKernel(2).fit_transform(mixtures)
     assert_array_equal(s.SREMDKernel().fit_transform(mixtures, y), expected)
+
+
+@pytest.mark.parametrize(("model", "gamma", "height"), [(SVC, 0.2, 100), (SVR, 2, 1)])
+def test_only_a_classifier_gets_the_wider_and_higher_kernel(rng, model, gamma, height):
+    mixtures = oracles.mixtures(rng, 12)
+    pipeline = make_pipeline(s.SREMDKernel(), model(kernel="precomputed"))
+    kernel = pipeline.fit(mixtures, np.arange(12) % 3)[0].transform(mixtures)
+    assert_allclose(kernel, height * s.SREMDKernel(gamma).fit_transform(mixtures), atol=1e-4)
+
+
+def test_a_classifiers_callable_is_the_plain_formula(rng):
+    mixtures = oracles.mixtures(rng, 12)
+    y = np.arange(12) % 3
+    ours = make_pipeline(SVC(kernel=s.SREMDKernel())).fit(mixtures, y)
+    plain = SVC(kernel=s.SREMDKernel(2)).fit(mixtures, y)
+    assert_array_equal(ours.decision_function(mixtures), plain.decision_function(mixtures))
 
 
 @pytest.mark.parametrize(
