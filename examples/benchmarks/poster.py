@@ -21,7 +21,7 @@ def corel(options):
     X, y = load(options, "corel-1000")
     [(train, test)] = splits(options, y, 50, 1)[:1]
     for name, steps in FEATURES.items():
-        pipeline = make_pipeline(*steps(), s.MixtureExtractor(pca_scale=1.0))
+        pipeline = make_pipeline(*steps(), s.MixtureExtractor())
         known, unseen = pipeline.fit_transform(X[train]), pipeline.transform(X[test])
         distances = {
             m: s.MixtureDistance(m).fit_transform(unseen) for m in ("match-kl", "gqfd", "emd-kl")
@@ -38,6 +38,26 @@ def corel(options):
                 f"{name:8}{method:26}{100 * mean_average_precision(matrix, y[test]):5.1f}",
                 flush=True,
             )
+
+
+def defaults(options):
+    """What each of MixtureExtractor's defaults is worth, in d(M)'s mAP on the same Corel images."""
+    X, y = load(options, "corel-1000")
+    [(train, test)] = splits(options, y, 50, 1)[:1]
+    changes = [
+        ("SIFT", {"shrinkage": 0}),
+        ("SIFT", {"n_components": 1}),
+        ("L2EMG", {"shrinkage": 0}),
+        ("L2EMG", {"n_components": 1}),
+        ("L2EMG", {"pca_components": None}),
+        ("L2EMG", {"pca_components": 20}),
+        ("L2EMG", {"pca_scale": 0.25}),
+    ]
+    for name, change in changes:
+        pipeline = make_pipeline(*FEATURES[name](), s.MixtureExtractor(**change)).fit(X[train])
+        matrix = s.MixtureDistance().fit_transform(pipeline.transform(X[test]))
+        score = 100 * mean_average_precision(matrix, y[test])
+        print(f"{name:8}{change!s:26}{score:5.1f}", flush=True)
 
 
 def kth(options):
@@ -87,4 +107,4 @@ def noise(options):
 
 
 if __name__ == "__main__":
-    main([corel, kth, noise], __doc__)
+    main([corel, defaults, kth, noise], __doc__)
