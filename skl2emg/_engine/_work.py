@@ -33,7 +33,7 @@ _TASKS_PER_WORKER = 16
 # A stack's widest node should hold about this many numbers, to stay in cache. A few images are
 # stacked even so, which saves more time in the interpreter than it loses there.
 _STACK_NUMBERS = 200_000
-_MIN_STACK_IMAGES = 4
+_MIN_STACK_IMAGES = 8
 _MAX_STACK_IMAGES = 64
 # What a user's function costs is not known. It counts as this many numbers for each pixel.
 _OPAQUE_FOOTPRINT = 64
