@@ -139,7 +139,7 @@ def _preset_map(model: PresetClassifier, image: Any, index: int) -> FloatArray:
     for window, region in zip(frame.windows, frame.regions):
         part = _window_map(head, sets, frame._replace(windows=[window]), index, model._executor())
         box[region] += part / len(frame.windows)
-        valid = window.read().valid if window.header.may_lack_data else None
+        valid = window.unfilled(None).valid if window.header.may_lack_data else None
         is_seen[region] |= True if valid is None else valid
     # The rest of the score belongs to the image as a whole.
     rest = model._evaluate([source])[0, index] - evidence.sum()

@@ -60,13 +60,14 @@ class Framing:
     def frame(self, box: Source, *, find_grey: bool) -> Frame:
         """Check an image that is already cropped to its valid pixels, and choose its windows."""
         self._check_size(box)
-        valid = box.read().valid if box.header.may_lack_data else None
         regions = [whole(box.header.shape)]
         if self.max_area is not None and math.prod(box.header.shape) > self.max_area:
-            regions = _spread_regions(box.header.shape, valid, self.max_area)
-        least_scale = 0.0
-        if valid is not None:
-            least_scale = max(_least_scale(valid[region], self.patch_size) for region in regions)
+            regions = _lattice(box.header.shape, self.max_area)
+        if box.header.may_lack_data:
+            regions, least_scale = _choose_by_data(box, regions, self.patch_size)
+        else:
+            regions = _spread_out(regions)
+            least_scale = 0.0
         windows = [box.cropped(region) for region in regions]
         return Frame(windows, regions, find_grey and box.is_grey(), least_scale)
 
@@ -123,27 +124,41 @@ def _window_starts(length: int, side: int) -> list[int]:
     return np.linspace(0, length - side, math.ceil(length / side)).astype(int).tolist()
 
 
-def _fullest(regions: list[Region], valid: BoolArray) -> list[Region]:
-    """Drop the windows that hold less than half as much data as the best."""
-    counts = [np.count_nonzero(valid[region]) for region in regions]
-    least_count = max(counts) / 2
-    return [region for region, count in zip(regions, counts) if count >= least_count]
-
-
-def _spread_regions(shape: tuple[int, ...], valid: BoolArray | None, max_area: int) -> list[Region]:
-    """Return a few windows that are spread over the valid part of a huge field."""
+def _lattice(shape: tuple[int, ...], max_area: int) -> list[Region]:
+    """Return windows that cover a huge field."""
     side = math.isqrt(max_area // _N_WINDOWS)
     height, width = shape
     n_rows = min(side, height)
     n_columns = min(side, width)
-    regions: list[Region] = [
+    return [
         (slice(top, top + n_rows), slice(left, left + n_columns))
         for top in _window_starts(height, n_rows)
         for left in _window_starts(width, n_columns)
     ]
-    if valid is not None:
-        regions = _fullest(regions, valid)
-    # One window from each ninth of the list. Even steps could put them all in one column.
+
+
+def _spread_out(regions: list[Region]) -> list[Region]:
+    """Return one window from each ninth of a list. Even steps could put them all in one column."""
+    if len(regions) <= _N_WINDOWS:
+        return regions
     rng = np.random.default_rng(0)
-    strata = np.array_split(np.arange(len(regions)), min(_N_WINDOWS, len(regions)))
+    strata = np.array_split(np.arange(len(regions)), _N_WINDOWS)
     return [regions[rng.choice(stratum)] for stratum in strata]
+
+
+def _choose_by_data(
+    box: Source, regions: list[Region], patch_size: int
+) -> tuple[list[Region], float]:
+    """Return a few of the windows that are fullest of data, and their `Frame.least_scale`."""
+    # A huge image is held whole only if its format leaves no choice.
+    all_pixels = None if box.reads_regions else box.unfilled(None)
+
+    def valid_in(region: Region) -> BoolArray | None:
+        return (box.unfilled(region) if all_pixels is None else all_pixels.within(region)).valid
+
+    if len(regions) > 1:
+        shares = [1.0 if valid is None else valid.mean() for valid in map(valid_in, regions)]
+        least_share = max(shares) / 2
+        regions = _spread_out([one for one, share in zip(regions, shares) if share >= least_share])
+    masks = [valid for valid in map(valid_in, regions) if valid is not None]
+    return regions, max((_least_scale(valid, patch_size) for valid in masks), default=0.0)
