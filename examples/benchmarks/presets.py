@@ -68,7 +68,7 @@ def confidence(options):
         strangers = _strangers(cv2.imread(paths[0], cv2.IMREAD_UNCHANGED))
         rows = {5: [], 20: []}
         with tempfile.TemporaryDirectory() as memory:
-            for seed in range(options.splits or 2):
+            for seed in range(options.splits or 1):
                 seen = np.concatenate(_split(y, 20, seed))
                 patterns = np.zeros((len(y), 3 * 59))
                 patterns[seen] = _lbp(paths[seen])
