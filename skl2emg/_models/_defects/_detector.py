@@ -121,10 +121,10 @@ class DefectDetector(OutlierMixin, Estimator):
     --------
     >>> import numpy as np
     >>> from skl2emg import DefectDetector
-    >>> images = np.random.default_rng(0).normal(0.5, 0.05, (12, 64, 96))
+    >>> images = np.random.default_rng(0).normal(0.5, 0.05, (22, 64, 96))
     >>> images[-1, 30, 20:50] -= 0.3  # A scratch.
-    >>> detector = DefectDetector().fit(images[:10])
-    >>> detector.predict(images[10:]).tolist()
+    >>> detector = DefectDetector().fit(images[:20])
+    >>> detector.predict(images[20:]).tolist()
     [1, -1]
     >>> [mask] = detector.defect_masks(images[-1:])
     >>> mask.shape, bool(mask[30, 35]), bool(mask[5, 90])
