@@ -302,7 +302,7 @@ class GaussianPooler(ReducingStep, ArrayStep):
 
         Returns
         -------
-        float32 array of shape (n_images, sum(lengths_))
+        float32 array of shape (n_images, n_features_out)
             Each image's groups, one after the other.
         """
         return self._reduce(X)

@@ -33,7 +33,9 @@ _TASKS_PER_WORKER = 16
 # A stack's widest node should hold about this many numbers, to stay in cache. A few images are
 # stacked even so, which saves more time in the interpreter than it loses there.
 _STACK_NUMBERS = 200_000
-_MIN_STACK_IMAGES = 8
+_MIN_STACK_IMAGES = 4
+# With several operations on each image, as in a preset, the interpreter takes a larger share.
+_MIN_SHARED_STACK_IMAGES = 8
 _MAX_STACK_IMAGES = 64
 # What a user's function costs is not known. It counts as this many numbers for each pixel.
 _OPAQUE_FOOTPRINT = 64
@@ -245,7 +247,8 @@ def _most_stacked(sizes: Sequence[_Size]) -> int:
     # rounded differently.
     if widest > MAX_WHOLE_BATCH_NUMBERS or any(size.is_opaque for size in sizes):
         return 1
-    return min(max(_STACK_NUMBERS // widest, _MIN_STACK_IMAGES), _MAX_STACK_IMAGES)
+    least = _MIN_STACK_IMAGES if len(sizes) == 1 else _MIN_SHARED_STACK_IMAGES
+    return min(max(_STACK_NUMBERS // widest, least), _MAX_STACK_IMAGES)
 
 
 def _count_parts(source: Readable, size: _Size, task_cost: float, workers: Workers) -> int:

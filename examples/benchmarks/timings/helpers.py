@@ -125,7 +125,7 @@ def plots(_):
         (plotting.plot_map, image, image[::16, ::16] / 255),
         (plotting.plot_evidence, model, image),
         (plotting.plot_segmentation, image, image // 64),
-        (plotting.plot_defects, s.DefectDetector().fit(images[1:4]), image),
+        (plotting.plot_defects, s.DefectDetector().fit(images[1:4]), [image]),
     ]:
         floor = {"imshow alone": partial(_drawn, plt.imshow, image)}
         compare(plot.__name__, partial(_drawn, plot, *arguments), **floor)
