@@ -77,7 +77,8 @@ class _Exponential:
         return {"_typicality": tuple(typicality), "_training_typicality": typicality(to_references)}
 
     def _kernel(self, distances: FloatArray) -> FloatArray:
-        kernel = repaired(np.exp(distances * -self._rate), self.negative_axes_)
+        exponents = distances * -self._rate
+        kernel = repaired(np.exp(exponents, out=exponents), self.negative_axes_)
         if self._height != 1:
             kernel *= self._height
         if self._typicality is not None:
