@@ -1,7 +1,6 @@
 """The `Mixture` value, and the check that every step on mixtures starts with."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -121,13 +120,9 @@ def _check_values(mixtures: list[Mixture]) -> None:
     lower_factor(matrices)  # It raises unless they are positive definite.
 
 
-@contextmanager
-def _naming(index: int) -> Iterator[None]:
-    """Say in a ValueError which mixture it is about."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"Mixture {index} is not valid. {error}") from None
+def _invalid(index: int, error: ValueError) -> ValueError:
+    """Return an error that says which mixture it is about."""
+    return ValueError(f"Mixture {index} is not valid. {error}")
 
 
 def as_mixtures(X: Iterable[Any], n_features: int | None = None) -> list[Mixture]:
@@ -145,8 +140,10 @@ def as_mixtures(X: Iterable[Any], n_features: int | None = None) -> list[Mixture
                 f"Item {index} is a {type(mixture).__name__}, not a Mixture or a fitted "
                 "GaussianMixture. Put a MixtureExtractor before this step."
             )
-        with _naming(index):
+        try:
             _check_shapes(mixture, n_features)
+        except ValueError as error:
+            raise _invalid(index, error) from None
         n_features = mixture.means.shape[1]
     for first in range(0, len(mixtures), _MIXTURES_PER_CHECK):
         some = mixtures[first : first + _MIXTURES_PER_CHECK]
@@ -154,6 +151,8 @@ def as_mixtures(X: Iterable[Any], n_features: int | None = None) -> list[Mixture
             _check_values(some)
         except ValueError:  # Only now is it worth looking at each alone.
             for index, mixture in enumerate(some, start=first):
-                with _naming(index):
+                try:
                     _check_values([mixture])
+                except ValueError as error:
+                    raise _invalid(index, error) from None
     return mixtures
