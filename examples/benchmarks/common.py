@@ -1,36 +1,65 @@
 """What the benchmarks share: a command line, timing, and a linear SVM through its Gram matrix."""
 
 import argparse
+import os
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import tables
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
 import skl2emg as s
 
+# The L2EMG paper's distance between patches, in pixels.
+PAPER_STEP = 2
 
-def main(experiments, description, needs_data=True):
-    """Run the experiments that the command line names, or all of them."""
-    by_name = {function.__name__.replace("_", "-"): function for function in experiments}
-    listing = "\n".join(f"  {name:16}{function.__doc__}" for name, function in by_name.items())
+
+def main(experiments, description, needs_data=True, on_request=()):
+    """Run the experiments that the command line names, or else all but those on request."""
+    by_name = {_name(function): function for function in [*experiments, *on_request]}
+    options = _parse(by_name, description, needs_data)
+    for name in options.experiments or map(_name, experiments):
+        print(f"\n# {name}: {by_name[name].__doc__}", flush=True)
+        start = _cpu_seconds()
+        by_name[name](options)
+        print(f"That took {_cpu_seconds() - start:.0f} CPU seconds.", flush=True)
+        parts = tables.take()
+        if options.publish:
+            tables.write(f"{Path(sys.argv[0]).stem}-{name}", parts)
+
+
+def _name(experiment):
+    return experiment.__name__.replace("_", "-")
+
+
+def _cpu_seconds():
+    """Return the time that this process and its finished children have used."""
+    return sum(os.times()[:4])
+
+
+def _parse(by_name, description, needs_data):
+    listing = "\n".join(f"  {name:18}{function.__doc__}" for name, function in by_name.items())
     parser = argparse.ArgumentParser(
         description=f"{description}\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("experiments", nargs="*", help="by default, all")
+    parser.add_argument("experiments", nargs="*", help="by default, all but those on request")
     parser.add_argument(
-        "--data", type=Path, required=needs_data, help="holds kth-tips, scene-15 and corel-1000"
+        "--data", type=Path, required=needs_data, help="the folder that holds the data sets"
     )
-    parser.add_argument("--splits", type=int, help="in place of each protocol's number")
-    parser.add_argument("--step", type=int, default=2, help="for table-6b; the paper has 2")
+    parser.add_argument("--publish", action="store_true", help="replace the manual's tables")
+    trial = parser.add_argument_group("for trials, which cannot be published")
+    trial.add_argument("--splits", type=int, help="in place of each protocol's number")
+    trial.add_argument("--step", type=int, default=PAPER_STEP, help="for table-6b")
     options = parser.parse_args()
     if unknown := set(options.experiments) - set(by_name):
         parser.error(f"unknown experiments: {sorted(unknown)}")
-    for name in options.experiments or by_name:
-        print(f"\n# {name}: {by_name[name].__doc__}", flush=True)
-        by_name[name](options)
+    if options.publish and (options.splits or options.step != PAPER_STEP):
+        parser.error("--publish needs the whole protocol, so leave out --splits and --step")
+    return options
 
 
 def load(options, name):
@@ -50,10 +79,20 @@ def accuracy(model, X, y, folds):
     return scores, (time.process_time() - start) / len(folds)
 
 
+def summary(scores, seconds=None):
+    """Return the cells for the accuracies of some splits, and for the CPU seconds of one."""
+    cells = {
+        "Splits": len(scores),
+        "Accuracy": tables.percent(np.mean(scores)),
+        "Deviation": tables.percent(np.std(scores)),
+    }
+    if seconds is not None:
+        cells["CPU s"] = tables.rounded(seconds, 2)
+    return cells
+
+
 def report(label, scores, seconds=None):
-    cost = "" if seconds is None else f"  {seconds:7.1f} CPU s a split"
-    mean, spread = 100 * np.mean(scores), 100 * np.std(scores)
-    print(f"{label:48}{mean:5.1f} +- {spread:3.1f}  ({len(scores)} splits){cost}", flush=True)
+    tables.add_row({"Model": label, **summary(scores, seconds)})
 
 
 def gram_svm(C=10):

@@ -1,10 +1,13 @@
 """Every public estimator and function, timed beside its fastest peer or a floor.
 
-Up to kmeans-large the experiments run on one thread, and from threads on they use the machine.
-The last column is the peer's time over ours. The SIFT peer needs Debian's libvlfeat1.
+The experiments before threads run on one thread, as do avx2 and kmeans-large. The last is run only
+on request. A ratio is the peer's time over ours. The SIFT peer needs Debian's libvlfeat1.
 """
 
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 from common import main
 from timing import one_thread
@@ -12,14 +15,21 @@ from timings import coding, describing, geometry, helpers, models, scaling, tran
 
 SERIAL = [
     *(describing.descriptors, describing.shapes, describing.steps),
-    *(coding.fisher, coding.thumbnails, coding.words),
+    *(coding.fisher, coding.thumbnails, coding.words, coding.kmeans),
     *(transport.bins, transport.objective, transport.matching, transport.retrieval),
     *(geometry.geometry, helpers.models, helpers.data_sets, helpers.plots),
     *(models.jobs, models.network),
-    *(coding.kmeans, coding.kmeans_large),
 ]
 THREADED = [scaling.threads, scaling.memory, scaling.search, scaling.startup, scaling.presets]
 
+
+def avx2(options):
+    """Run avx2.py, which needs a process of its own."""
+    flags = ["--publish"] if options.publish else []
+    subprocess.run([sys.executable, Path(__file__).with_name("avx2.py"), *flags], check=True)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # The peers warn of their own convergence.
-    main([*(one_thread()(one) for one in SERIAL), *THREADED], __doc__, needs_data=False)
+    experiments = [*map(one_thread(), SERIAL), *THREADED, avx2]
+    main(experiments, __doc__, needs_data=False, on_request=[one_thread()(coding.kmeans_large)])

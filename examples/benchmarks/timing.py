@@ -8,9 +8,12 @@ import cv2
 import numpy as np
 from skimage import data
 from sklearn.pipeline import make_pipeline
+from tables import add_row, rounded
 from threadpoolctl import threadpool_limits
 
 import skl2emg as s
+
+MAX_TURNS = 25
 
 
 @contextmanager
@@ -22,24 +25,34 @@ def one_thread():
     cv2.setNumThreads(before)
 
 
-def seconds(*functions, patience=0.7):
-    """Return each function's best time. They take turns, so that they meet the same conditions."""
-    best, spent = np.full(len(functions), np.inf), np.zeros(len(functions))
-    for turn in range(25):
-        for k, function in enumerate(functions):
-            if spent[k] < patience or (turn == 1 and spent[k] < 4 * patience):
-                start = time.perf_counter()
-                function()
-                elapsed = time.perf_counter() - start
-                best[k], spent[k] = min(best[k], elapsed), spent[k] + elapsed
+def seconds(*functions, patience=0.4):
+    """Return each function's best time. They take turns, so that they meet the same conditions.
+
+    Each is repeated until it has used ``patience`` seconds. A first run may be slowed by cold
+    caches, so only a function that takes several times as long goes without a second.
+    """
+    best = np.full(len(functions), np.inf)
+    spent = np.zeros(len(functions))
+    for turn in range(MAX_TURNS):
+        allowed = 4 * patience if turn == 1 else patience
+        for k in np.flatnonzero(spent < allowed):
+            start = time.perf_counter()
+            functions[k]()
+            elapsed = time.perf_counter() - start
+            best[k] = min(best[k], elapsed)
+            spent[k] += elapsed
     return best
 
 
+def measure(what, ours, peer="", theirs="", ratio=""):
+    """Add a row of figures that are already text, such as a likelihood beside the peer's."""
+    add_row({"Work": what, "Ours": ours, "Peer or floor": peer, "Theirs": theirs, "Ratio": ratio})
+
+
 def row(work, ours, peer, theirs):
-    print(
-        f"{work:50}{1e3 * ours:10.3f} ms  {peer:32}{1e3 * theirs:10.3f} ms {theirs / ours:8.2f}x",
-        flush=True,
-    )
+    """Add a row for our seconds and the peer's."""
+    ratio = rounded(theirs / ours)
+    measure(work, f"{rounded(1e3 * ours)} ms", peer, f"{rounded(1e3 * theirs)} ms", ratio)
 
 
 def compare(work, ours, **peers):
