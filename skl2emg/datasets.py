@@ -44,32 +44,53 @@ def _no_images(folder: Folder, layout: str) -> ValueError:
 
 
 def load_image_folder(path: Folder, *, pattern: str | None = None) -> tuple[list[str], Array]:
-    """List a folder that has one subfolder for each class.
+    """List the images and labels of a folder that has one subfolder for each class.
 
-    This is also the layout of KTH-TIPS, Scene-15, CUReT, UMD and Caltech-256. Subfolders are
-    searched to any depth, and a file that links lead to several times is listed once. Hidden
-    files, files that are no images, and files outside any subfolder are skipped.
+    No pixel is read, and the estimators take the paths as they are. Subfolders are searched to any
+    depth. A file that several links lead to is listed once. Hidden files, files that are not
+    images, and files outside any subfolder are skipped.
+
+    The data sets KTH-TIPS, Scene-15, CUReT, UMD and Caltech-256 all have this layout.
 
     Parameters
     ----------
     path : str or path
         The folder.
     pattern : str, optional
-        List only files whose paths end like this, in upper or lower case: ``"*.jpg"`` or
-        ``"images/*"``, for example. ``"*"`` also takes files that seem to be masks.
+        List only the files whose paths end like this, such as ``"*.jpg"`` or ``"images/*"``. Case
+        is ignored. ``"*"`` also lists files that seem to be masks.
 
     Returns
     -------
     paths : list of str
-        The images, in natural order.
-    labels : array of str
-        The name of each one's subfolder.
+        The images, in natural order: ``2.png`` comes before ``10.png``.
+    labels : array of str of shape (n_images,)
+        The name of each image's subfolder.
 
     Raises
     ------
     ValueError
-        If the list would be wrong: there are images in a format that cannot be read, or masks
+        If the list would be wrong: some images are in a format that cannot be read, or masks lie
         beside the images, or the subfolders are ``train`` and ``test`` and not classes.
+
+    See Also
+    --------
+    load_mvtec : Lists good and defective images, for finding defects.
+    load_textures : Gives labelled images without any files of your own.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> from skl2emg.datasets import load_image_folder
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for phase in ["ferrite", "pearlite"]:
+    ...         Path(folder, phase).mkdir()
+    ...         Image.new("L", (32, 32)).save(Path(folder, phase, "1.png"))
+    ...     paths, labels = load_image_folder(folder)
+    >>> labels.tolist()
+    ['ferrite', 'pearlite']
     """
     folder = Path(path)
     images = find_images(folder, pattern, skip_loose=True)
@@ -90,7 +111,7 @@ def load_image_folder(path: Folder, *, pattern: str | None = None) -> tuple[list
 
 
 def load_fmd(path: Folder) -> tuple[list[MaskedImage], Array]:
-    """List the Flickr Material Database.
+    """List the photographs and masks of the Flickr Material Database (FMD).
 
     Parameters
     ----------
@@ -101,8 +122,12 @@ def load_fmd(path: Folder) -> tuple[list[MaskedImage], Array]:
     -------
     images : list of MaskedImage
         Each photograph with its mask.
-    labels : array of str
-        Their materials.
+    labels : array of str of shape (n_images,)
+        The material in each photograph.
+
+    See Also
+    --------
+    load_image_folder : Lists images that have no masks.
     """
     image_folder = Path(path, "image")
     paths, labels = load_image_folder(image_folder)
@@ -134,17 +159,17 @@ def _defect_masks(folder: Path, images: list[File]) -> list[BoolArray]:
 
 
 def load_mvtec(path: Folder) -> Bunch:
-    """List one product in the layout of MVTec AD, for finding defects.
+    """List the good and the defective images of one product, in the layout of MVTec AD.
 
     Parameters
     ----------
     path : str or path
         The folder that holds ``train/good/``, ``test/<kind>/`` and
-        ``ground_truth/<kind>/<name>_mask.png``. The kind ``good`` has no masks.
+        ``ground_truth/<kind>/<name>_mask.png``. Test images of the kind ``good`` need no masks.
 
     Returns
     -------
-    dataset : sklearn.utils.Bunch
+    sklearn.utils.Bunch
         With these attributes:
 
         train : list of str
@@ -157,6 +182,10 @@ def load_mvtec(path: Folder) -> Bunch:
             1 for a good test image and -1 for any other, as outlier detectors predict.
         masks : list of bool arrays, or None
             For each test image, where its defects are. None without ``ground_truth/``.
+
+    See Also
+    --------
+    skl2emg.DefectDetector : Learns from the good images, and finds the defects.
     """
     train_folder = Path(path, "train", "good")
     test_folder = Path(path, "test")
@@ -191,37 +220,45 @@ def _numbered(path: Folder, stem: str, layout: str) -> tuple[list[str], IntArray
 
 
 def load_coil100(path: Folder) -> tuple[list[str], IntArray]:
-    """List COIL-100.
+    """List the images of COIL-100, which shows 100 objects from all sides.
 
     Parameters
     ----------
     path : str or path
-        A flat folder of ``obj<N>__<angle>.png``.
+        The folder that holds the files ``obj<N>__<angle>.png``.
 
     Returns
     -------
     paths : list of str
         The images, in natural order.
-    labels : array of int
-        Each one's N.
+    labels : array of int of shape (n_images,)
+        The number N of the object in each image.
+
+    See Also
+    --------
+    skl2emg.ImageRetriever : Finds similar images, which is what this data set tests.
     """
     return _numbered(path, r"obj(\d+)__\d+", "files such as obj7__45.png")
 
 
 def load_corel(path: Folder) -> tuple[list[str], IntArray]:
-    """List Corel Wang.
+    """List the photographs of the Corel Wang data set.
 
     Parameters
     ----------
     path : str or path
-        A folder of ``<N>.jpg``.
+        The folder that holds the files ``<N>.jpg``.
 
     Returns
     -------
     paths : list of str
         The images, in natural order.
-    labels : array of int
-        Each one's ``N // 100``.
+    labels : array of int of shape (n_images,)
+        The class of each image, which is ``N // 100``.
+
+    See Also
+    --------
+    skl2emg.ImageRetriever : Finds similar images, which is what this data set tests.
     """
     paths, numbers = _numbered(path, r"(\d+)", "files such as 714.jpg")
     return paths, numbers // _COREL_CLASS_SIZE
@@ -240,7 +277,7 @@ def _lines(file: Path) -> list[str]:
 
 
 def load_sun397(path: Folder, list_file: Folder) -> tuple[list[str], Array]:
-    """List one partition of SUN-397.
+    """List the images of one partition of the SUN-397 data set of scenes.
 
     Parameters
     ----------
@@ -256,6 +293,10 @@ def load_sun397(path: Folder, list_file: Folder) -> tuple[list[str], Array]:
         The images, in the list's order.
     labels : array of str
         Their classes, such as ``apartment_building/outdoor``.
+
+    See Also
+    --------
+    skl2emg.L2EMGClassifier : Classifies scenes.
     """
     paths = []
     labels = []
@@ -284,7 +325,7 @@ def _read_voc_list(file: Path) -> dict[str, int]:
 
 
 def read_voc_lists(path: Folder, split: str) -> tuple[list[str], IntArray, list[str]]:
-    """Read PASCAL VOC's ``<class>_<split>.txt`` lists.
+    """Read the labels in PASCAL VOC's ``<class>_<split>.txt`` files.
 
     Parameters
     ----------
@@ -296,11 +337,15 @@ def read_voc_lists(path: Folder, split: str) -> tuple[list[str], IntArray, list[
     Returns
     -------
     ids : list of str
-        The images' names.
-    labels : array of shape (n_images, n_classes)
-        1 where the class is present, -1 where it is absent, and 0 where it is "difficult".
+        The names of the images, without a folder or an extension.
+    labels : array of int of shape (n_images, n_classes)
+        1 where a class is present, -1 where it is absent, and 0 where it is "difficult".
     classes : list of str
-        The columns' names.
+        The class of each column.
+
+    See Also
+    --------
+    load_voc2007 : Gives the paths of the images in place of their names.
     """
     suffix = f"_{split}.txt".lower()
     entries = visible_entries(Path(path))
@@ -317,7 +362,7 @@ def read_voc_lists(path: Folder, split: str) -> tuple[list[str], IntArray, list[
 
 
 def load_voc2007(path: Folder, split: str) -> tuple[list[str], IntArray, list[str]]:
-    """List one split of PASCAL VOC 2007.
+    """List the images and labels of one split of PASCAL VOC 2007.
 
     Parameters
     ----------
@@ -330,8 +375,14 @@ def load_voc2007(path: Folder, split: str) -> tuple[list[str], IntArray, list[st
     -------
     paths : list of str
         The images.
-    labels, classes
-        As in `read_voc_lists`.
+    labels : array of int of shape (n_images, n_classes)
+        1 where a class is present, -1 where it is absent, and 0 where it is "difficult".
+    classes : list of str
+        The class of each column.
+
+    See Also
+    --------
+    skl2emg.MultiLabelClassifier : Learns from these labels.
     """
     ids, labels, classes = read_voc_lists(Path(path, "ImageSets", "Main"), split)
     return [str(Path(path, "JPEGImages", f"{name}.jpg")) for name in ids], labels, classes
@@ -347,18 +398,24 @@ def tile_image(
     image : array, path, PIL image or MaskedImage
         One image.
     size : int
-        The side of a tile.
+        The side of a tile, in pixels. A strip at the edge that is too narrow for a tile is left
+        out.
     step : int, optional
-        The pixels between tiles. By default they do not overlap.
+        The distance between neighbouring tiles, in pixels. By default it is ``size``.
     channel_axis : int, optional
-        The axis of an array that holds its bands. The tiles have them last.
+        The axis of an array that holds its bands. The tiles always have their bands last.
 
     Returns
     -------
     tiles : list of arrays
-        Views of the image, row by row.
+        The tiles, row by row. They are views of the image, and not copies.
     grid : (int, int)
-        The rows and columns of tiles, to reshape one result for each into a map.
+        The number of rows and of columns of tiles. Reshape one result for each tile to it, to get a
+        map.
+
+    See Also
+    --------
+    skl2emg.plotting.plot_map : Draws such a map over the image.
 
     Examples
     --------
@@ -393,14 +450,25 @@ def load_textures(size: int = 64) -> tuple[list[Array], Array]:
     Parameters
     ----------
     size : int, default=64
-        The side of a tile. The photographs are 512x512.
+        The side of a tile, in pixels. The photographs are grey, and 512x512.
 
     Returns
     -------
-    tiles : list of uint8 arrays
-        The tiles.
-    labels : array of str
-        Their materials.
+    tiles : list of uint8 arrays of shape (size, size)
+        The tiles of brick, then those of grass, then those of gravel.
+    labels : array of str of shape (n_tiles,)
+        The material of each tile.
+
+    See Also
+    --------
+    load_image_folder : Lists your own images.
+
+    Examples
+    --------
+    >>> from skl2emg.datasets import load_textures
+    >>> tiles, labels = load_textures(256)
+    >>> len(tiles), labels[::4].tolist()
+    (12, ['brick', 'grass', 'gravel'])
     """
     from skimage import data
 

@@ -31,23 +31,30 @@ _EIGHT_NEIGHBOURS = np.ones((3, 3), bool)
 def mean_average_precision(
     distances: ArrayLike, labels: ArrayLike, query_labels: ArrayLike | None = None
 ) -> float:
-    """Return the mean, over queries, of the precision at each relevant image of the full ranking.
+    """Score how well distances rank the images of a query's own class first.
 
-    Tied images all take the last of their ranks. Queries with no relevant image are left out.
+    For each query, all the images are ranked by distance. An image is relevant if it has the
+    query's label. The precision at a rank is the share of the images up to that rank that are
+    relevant. It is averaged over the ranks of the relevant images, and then over the queries, which
+    gives the mean average precision (mAP).
+
+    Images at the same distance all take the last of their ranks. A query without any relevant image
+    is left out.
 
     Parameters
     ----------
     distances : array of shape (n_queries, n_images)
-        Smaller is closer.
+        The distance from each query to each image. Smaller means more alike.
     labels : array of shape (n_images,)
-        An image is relevant to a query with the same label.
+        The class of each image.
     query_labels : array of shape (n_queries,), optional
-        Without them the matrix is square, and each image queries all the others.
+        The class of each query. By default the queries are the images themselves, so ``distances``
+        must be square. An image is then left out of its own ranking.
 
     Returns
     -------
     float
-        From 0 to 1.
+        The mAP, from 0 to 1. It is 1 if the relevant images always come first.
 
     See Also
     --------
@@ -55,6 +62,8 @@ def mean_average_precision(
 
     Examples
     --------
+    The relevant images come first and fourth, so the precisions are 1/1 and 2/4.
+
     >>> from skl2emg.metrics import mean_average_precision
     >>> mean_average_precision([[1, 2, 3, 4]], ["a", "b", "b", "a"], query_labels=["a"])
     0.75
@@ -95,20 +104,23 @@ def _peaks_on_diagonal(matrix: Array) -> bool:
 
 
 def voc_mean_average_precision(y_true: ArrayLike, y_score: ArrayLike) -> float:
-    """Return PASCAL VOC 2007's 11-point average precision, averaged over the classes.
+    """Score multi-label predictions by mean average precision, as PASCAL VOC 2007 defines it.
+
+    For each class, the images are ranked by their scores. The best precision that reaches each of
+    the 11 recalls 0, 0.1, ..., 1 is averaged. The result is the mean of that over the classes.
 
     Parameters
     ----------
     y_true : array of shape (n_images, n_classes) or (n_images,)
-        1 for present, -1 for absent, and 0 for "difficult", which counts neither way. In an array
-        without any -1, 0 is absent.
-    y_score : array of the same shape
-        Higher is more likely present.
+        1 where a class is present, and -1 where it is absent. 0 marks it as "difficult", which
+        counts neither way. If the array holds no -1, then 0 means absent.
+    y_score : array of shape (n_images, n_classes) or (n_images,)
+        The predicted scores. Higher means that the class is more likely to be present.
 
     Returns
     -------
     float
-        From 0 to 1. Classes that are never present are left out.
+        The mean average precision, from 0 to 1. A class that is never present is left out.
 
     See Also
     --------
@@ -116,6 +128,8 @@ def voc_mean_average_precision(y_true: ArrayLike, y_score: ArrayLike) -> float:
 
     Examples
     --------
+    The first image is difficult, so its high score is no mistake.
+
     >>> from skl2emg.metrics import voc_mean_average_precision
     >>> voc_mean_average_precision([0, 1, -1], [0.9, 0.8, 0.1])
     1.0
@@ -140,32 +154,39 @@ def voc_mean_average_precision(y_true: ArrayLike, y_score: ArrayLike) -> float:
 
 
 def pixel_auroc(masks: Iterable[Any], maps: Iterable[ArrayLike]) -> float:
-    """Return the area under the ROC curve of all the pixels of all the images.
+    """Score anomaly maps by the area under the ROC curve of all their pixels.
 
-    It is the chance that a defective pixel scores higher than a good one, with ties counting half.
-    The value is exact, and the memory grows with the defective pixels only.
+    The area is the chance that a defective pixel scores higher than a good one, with ties counting
+    half. It is computed exactly, over all the images together. The memory that it needs grows only
+    with the number of defective pixels.
 
     Parameters
     ----------
     masks : list of arrays, paths or None
-        For each image, a mask that is not zero on its defects, or None if it has none.
+        The true defects of each image, as a mask that is not zero on them. None stands for an image
+        without defects.
     maps : list of arrays of shape (height, width)
-        For each image, scores of its mask's size, higher where stranger. Pixels that are NaN or
-        masked hold no data, and are left out.
+        The anomaly map of each image, of the same size as its mask. Higher values mean stranger
+        pixels. Pixels that are NaN or masked are left out.
 
     Returns
     -------
     float
-        From 0 to 1; guessing gives 0.5.
+        The area, from 0 to 1. A perfect map gives 1, and guessing gives 0.5.
 
     See Also
     --------
     per_region_overlap : Counts a small defect as much as a large one.
+    skl2emg.DefectDetector.anomaly_maps : Gives the maps.
 
     Examples
     --------
+    The one defective pixel scores 0.7, which is higher than three of the four good pixels.
+
     >>> from skl2emg.metrics import pixel_auroc
-    >>> pixel_auroc([[[0, 1], [0, 0]], None], [[[0.1, 0.7], [0.2, 0.3]], [[0.9]]])
+    >>> masks = [[[0, 1], [0, 0]], None]
+    >>> maps = [[[0.1, 0.7], [0.2, 0.3]], [[0.9]]]
+    >>> pixel_auroc(masks, maps)
     0.75
     """
     images = _paired(masks, maps)
@@ -176,23 +197,29 @@ def pixel_auroc(masks: Iterable[Any], maps: Iterable[ArrayLike]) -> float:
 def per_region_overlap(
     masks: Iterable[Any], maps: Iterable[ArrayLike], max_false_positive_rate: float = 0.3
 ) -> float:
-    """Return the area under the per-region overlap curve (AUPRO), scaled to at most 1.
+    """Score anomaly maps by how much of each defect they find, whatever its size.
 
-    A region is a connected defect, in which corners touch. At each threshold the overlap is the
-    share of a region's pixels that are flagged, averaged over all the regions of all the images.
-    It is integrated over the share of good pixels that are flagged, at every threshold.
+    A region is one connected defect, where pixels that touch at a corner count as connected. At a
+    given threshold, the overlap of a region is the share of its pixels that are flagged. That is
+    averaged over all the regions of all the images, and plotted against the share of the good
+    pixels that are flagged. The result is the area under this curve (AUPRO), computed at every
+    threshold and scaled so that a perfect map gives 1.
 
     Parameters
     ----------
-    masks, maps
-        As in `pixel_auroc`.
+    masks : list of arrays, paths or None
+        The true defects of each image, as a mask that is not zero on them. None stands for an image
+        without defects.
+    maps : list of arrays of shape (height, width)
+        The anomaly map of each image, of the same size as its mask. Higher values mean stranger
+        pixels. Pixels that are NaN or masked are left out.
     max_false_positive_rate : float, default=0.3
-        Where the integral ends: above 0, and at most 1.
+        The share of flagged good pixels at which the curve ends. It must be above 0, and at most 1.
 
     Returns
     -------
     float
-        From 0 to 1; guessing gives half of ``max_false_positive_rate``.
+        The scaled area, from 0 to 1. Guessing gives half of ``max_false_positive_rate``.
 
     See Also
     --------

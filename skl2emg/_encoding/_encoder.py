@@ -54,12 +54,17 @@ class Encoder(DescriptorLearner):
         return self._executor().remembering(plan, items, self._fit_key(), seed)
 
     def transform(self, X: Any) -> CodesList:
-        """Return lazy `Codes`. Without a pooler after it, they are pooled over the whole image.
+        """Code the descriptors of each image with the learned vocabulary.
+
+        The work is done later, by the step that follows. A `SpatialPyramidPooler` pools the codes
+        over regions of the image. Any other step, or ``np.asarray``, pools them over the whole
+        image, which gives one row for each image.
 
         Parameters
         ----------
-        X : list
-            As in `fit`.
+        X : list of Descriptors, FeatureMap or arrays
+            One entry for each image, usually the output of the step before. An array has the shape
+            (n_descriptors, n_features) or (height, width, n_features).
 
         Returns
         -------

@@ -11,7 +11,7 @@ from skl2emg._encoding._diagonal import DiagonalModel
 from skl2emg._encoding._encoder import Encoder
 from skl2emg._encoding._pooling import Coder
 from skl2emg._encoding._vocabulary import fit_vocabulary
-from skl2emg._engine import NONE, RUN_RULES, SEED, between, integer, one_of
+from skl2emg._engine import NONE, RUN_RULES, SEED, between, integer, one_of, with_shared_parameters
 from skl2emg._numerics import Projection, principal_axes
 
 # As in VLFeat's own experiments.
@@ -107,54 +107,72 @@ class FisherCoder(Coder):
         return vectors.reshape(len(vectors), -1)
 
 
+@with_shared_parameters
 class FisherVectorEncoder(Encoder):
-    """Code descriptors as improved Fisher vectors: from `Descriptors` to `Codes` items.
+    """Summarise all the descriptors of an image as one Fisher vector.
 
-    The vocabulary is a diagonal Gaussian mixture, fitted after a PCA. With posteriors q and
-    ``z = (x - mean_k) / sigma_k``, a region of N descriptors gives all the vectors
-    ``u_k = sum(q z) / (N sqrt(w_k))``, then all ``v_k = sum(q (z^2 - 1)) / (N sqrt(2 w_k))``.
-    Each region takes a signed square root and unit length, and then the whole takes unit length.
+    `fit` learns a vocabulary: a Gaussian mixture that models the descriptors of the training
+    images, after a PCA. The Fisher vector of an image says how the mean and the variance of its
+    descriptors differ from those of each Gaussian in the vocabulary. It has
+    ``2 * n_components * n_axes`` entries, where n_axes is the number of dimensions after the PCA,
+    and it suits a linear classifier such as ``LinearSVC``.
+
+    The step takes a list of `Descriptors`, and returns a list of `Codes`.
 
     Parameters
     ----------
     n_components : int, default=64
-        The size of the vocabulary. The paper's 256 is too wide for ``LinearSVC``.
+        The number of Gaussians in the vocabulary. The L2EMG paper uses 256, which makes the vectors
+        too long for ``LinearSVC``.
     pca_components : int or None, default=80
-        The dimensions to keep, or all if there are fewer. None skips the PCA.
+        The number of dimensions that the PCA keeps, or all if the descriptors have fewer. None
+        skips the PCA.
     softness : float or "auto", default="auto"
-        The share of the data's variance that is added to every component's after EM. 0 suits
-        scenes and objects. Uniform textures need more, or each image falls into a few components.
-        ``"auto"`` goes from 0 to 0.8, by how much of the variance lies between training images,
-        and further if there are so few descriptors that components would memorise single images.
+        How much to widen the Gaussians after fitting them, as a share of the variance of all the
+        descriptors. 0 suits scenes and objects. Uniform textures need more, because otherwise all
+        of an image's descriptors fall into a few Gaussians. ``"auto"`` chooses from 0 to 0.8, by
+        how much of the variance lies between the training images and not within them. It goes
+        higher if there are so few descriptors that Gaussians would memorise single images.
     max_descriptors : int, optional
-        The size of the sample to learn from. The default is 1,000 for each component.
+        The number of descriptors that `fit` samples from all the images together. By default it is
+        1,000 for each Gaussian.
     max_iter : int, default=50
-        The most EM steps.
+        The greatest number of iterations of expectation-maximisation (EM), which fits the mixture.
     tol : float, default=5e-4
-        EM stops when a step gains less than this, in nats per descriptor and dimension.
+        EM stops when an iteration raises the log-likelihood by less than this, in nats per
+        descriptor and dimension.
     random_state : int, RandomState or None, default=0
-        Seeds the sample and the k-means start.
+        Seeds the sample of descriptors, and the k-means clustering that EM starts from.
     n_jobs, memory, verbose, device
         See :ref:`running`.
 
     Attributes
     ----------
     weights_ : array of shape (n_components,)
-        The vocabulary's weights.
-    means_, variances_ : arrays of shape (n_components, n)
-        Its components, in the space of the PCA if there is one.
-    pca_mean_ : array of shape (D,) or None
-        The PCA maps x to ``pca_axes_ @ (x - pca_mean_)``.
-    pca_axes_ : array of shape (n, D) or None
-        Orthonormal axes.
-    softness_ : array of shape (n,)
+        The weight of each Gaussian.
+    means_, variances_ : arrays of shape (n_components, n_axes)
+        The means and the diagonal covariances of the Gaussians, after the PCA if there is one.
+    pca_mean_ : array of shape (n_features,) or None
+        The mean descriptor. The PCA maps a descriptor x to ``pca_axes_ @ (x - pca_mean_)``.
+    pca_axes_ : array of shape (n_axes, n_features) or None
+        The orthonormal axes of the PCA.
+    softness_ : array of shape (n_axes,)
         The softness that was used along each axis.
 
     See Also
     --------
-    SpatialPyramidPooler : The step after.
-    VQEncoder, LLCEncoder : Shorter codes, from a vocabulary of words.
-    class_evidence : Traces a linear model on Fisher vectors back to the pixels.
+    SpatialPyramidPooler : Can follow this step, to give each region of the image its own vector.
+    VQEncoder, LLCEncoder : Shorter codes, from a vocabulary of k-means centres.
+    class_evidence : Traces the score of a linear model on Fisher vectors back to the pixels.
+
+    Notes
+    -----
+    Let q be the probability that a descriptor x belongs to Gaussian k, whose weight is w_k, and let
+    ``z = (x - mean_k) / sigma_k``. A region with N descriptors gives the vectors
+    ``u_k = sum(q z) / (N sqrt(w_k))`` for all k, followed by the vectors
+    ``v_k = sum(q (z^2 - 1)) / (N sqrt(2 w_k))``. As in the improved Fisher vector, each entry is
+    replaced by its signed square root. Each region is scaled to unit length, and then so is the
+    whole vector.
 
     References
     ----------
@@ -163,10 +181,13 @@ class FisherVectorEncoder(Encoder):
 
     Examples
     --------
+    Three images, each with 200 descriptors of 10 features, give three vectors of 2 * 4 * 6 entries.
+
     >>> import numpy as np
     >>> from skl2emg import FisherVectorEncoder
     >>> descriptors = list(np.random.default_rng(0).random((3, 200, 10)))
-    >>> np.asarray(FisherVectorEncoder(4, 6).fit_transform(descriptors)).shape
+    >>> encoder = FisherVectorEncoder(n_components=4, pca_components=6)
+    >>> np.asarray(encoder.fit_transform(descriptors)).shape
     (3, 48)
     """
 

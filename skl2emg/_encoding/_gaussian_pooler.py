@@ -47,6 +47,7 @@ from skl2emg._engine import (
     no_data_error,
     plan_sample,
     several,
+    with_shared_parameters,
 )
 from skl2emg._numerics import Projection, principal_axes
 
@@ -175,49 +176,64 @@ class _Terms(CellStage):
         return device.xp.asarray(terms[None])
 
 
+@with_shared_parameters
 class GaussianPooler(ReducingStep, ArrayStep):
-    """Pool each image's cells into Gaussians: from `FeatureMap` or `Descriptors` to vectors.
+    """Summarise the features of each image by their mean and covariance, as one vector.
 
-    Each group of features, such as one layer of a network, is reduced by its own PCA. Its cells
-    are scaled to unit length, and give the square root of a matrix that holds both their
-    covariance and their mean. The vectors suit a linear model.
+    The features may be split into groups, such as the layers of a network, and each group is pooled
+    separately. A PCA first reduces the group, and the vector of each cell is scaled to unit length.
+    The mean and the covariance of those vectors are then put into one matrix, and the output holds
+    the upper triangle of its square root. The output suits a linear model.
+
+    The step takes a list of `FeatureMap` or `Descriptors`, and returns one row for each image.
 
     Parameters
     ----------
     n_components : int or tuple of int, default=64
-        The dimensions that each group keeps, or all if it has fewer. A group with 0 gives only
-        its mean, without a PCA.
+        The number of dimensions that the PCA keeps: one number for all groups, or one for each. A
+        group with fewer features keeps them all. A group with 0 skips the PCA, and gives only its
+        mean.
     groups : tuple of int, optional
-        The number of features in each group, such as a `NetworkFeatures`' ``layer_sizes_``. By
-        default all features are one group.
+        The number of features in each group, such as the ``layer_sizes_`` of a `NetworkFeatures`.
+        By default all the features form one group.
     max_descriptors : int, default=5000
-        The size of the sample to learn from.
+        The number of cells that `fit` samples from all the images together.
     random_state : int, RandomState or None, default=0
-        Seeds the sample.
+        Seeds that sample.
     n_jobs, memory, verbose, device
-        See :ref:`running`. With ``memory``, the cells of a small map are kept, so that a fit on
-        other training images does not run a network again.
+        See :ref:`running`.
 
     Attributes
     ----------
-    means_ : list of arrays of shape (n_features,)
-        Each group's mean in the sample.
-    components_ : list of arrays of shape (n_components, n_features)
-        Each group's orthonormal axes.
+    means_ : list of arrays of shape (n_group_features,)
+        The mean of each group in the sample.
+    components_ : list of arrays of shape (n_components, n_group_features)
+        The orthonormal axes of each group's PCA.
     lengths_ : tuple of int
-        Each group's part of the output: (n + 1)(n + 2) / 2 for n components, or its features.
+        The number of output columns that each group gives. It is (n + 1)(n + 2) / 2 for n
+        components, or the group's number of features if it gives only its mean.
 
     See Also
     --------
-    NetworkFeatures : Its usual input.
-    MixtureExtractor : Several Gaussians for each image, to compare by SR-EMD.
+    NetworkFeatures : The usual step before this one.
+    MixtureExtractor : Summarises each image by several Gaussians, to be compared by SR-EMD.
+
+    Notes
+    -----
+    With ``memory``, the cells of a small feature map are cached too, so that a fit on another
+    choice of training images does not run a network again.
 
     Examples
     --------
+    The first 20 features give 15 columns from four components. The last 5 give their mean.
+
     >>> import numpy as np
     >>> from skl2emg import GaussianPooler
     >>> maps = list(np.random.default_rng(0).random((3, 20, 30, 25)))
-    >>> GaussianPooler((4, 0), groups=(20, 5)).fit_transform(maps).shape
+    >>> pooler = GaussianPooler(n_components=(4, 0), groups=(20, 5)).fit(maps)
+    >>> pooler.lengths_
+    (15, 5)
+    >>> pooler.transform(maps).shape
     (3, 20)
     """
 
@@ -251,14 +267,15 @@ class GaussianPooler(ReducingStep, ArrayStep):
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn each group's principal axes from a sample of the cells.
+        """Learn the PCA of each group from a random sample of the cells.
 
         Parameters
         ----------
-        X : list
-            For each image, a `FeatureMap`, `Descriptors`, or an (height, width, D) or (N, D) array.
+        X : list of Descriptors, FeatureMap or arrays
+            One entry for each image, usually the output of the step before. An array has the shape
+            (n_descriptors, n_features) or (height, width, n_features).
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -293,17 +310,18 @@ class GaussianPooler(ReducingStep, ArrayStep):
         return self
 
     def transform(self, X: Any) -> FloatArray:
-        """Evaluate the cells, and pool them.
+        """Compute the features of each image, and pool them into one vector.
 
         Parameters
         ----------
-        X : list
-            As in `fit`.
+        X : list of Descriptors, FeatureMap or arrays
+            One entry for each image, usually the output of the step before. An array has the shape
+            (n_descriptors, n_features) or (height, width, n_features).
 
         Returns
         -------
-        float32 array of shape (n_images, n_features_out)
-            Each image's groups, one after the other.
+        float32 array of shape (n_images, sum(lengths_))
+            One row for each image, with the groups one after the other.
         """
         return self._reduce(X)
 

@@ -8,7 +8,7 @@ import numpy as np
 from skl2emg._compute import Array, FloatArray, IntArray, device_of, jit, loop_helper
 from skl2emg._encoding._pooling import Coder
 from skl2emg._encoding._words import WordEncoder
-from skl2emg._engine import integer
+from skl2emg._engine import integer, with_shared_parameters
 from skl2emg._numerics import Words, unit_rows
 
 # LLC adds this share of the trace to its local covariance, as its authors do.
@@ -95,33 +95,49 @@ class LLCCoder(Coder):
         return unit_rows(np.hstack(regions))
 
 
+@with_shared_parameters
 class LLCEncoder(WordEncoder):
-    """Code each descriptor from its nearest words (LLC): from `Descriptors` to `Codes` items.
+    """Summarise the descriptors of an image by locality-constrained linear coding (LLC).
 
-    With Z the neighbours minus the descriptor and ``C = Z Z^T``, the code solves
-    ``(C + 1e-4 tr(C) I) w = 1`` and is scaled to sum to 1. Pooling takes each word's largest
-    weight, or 0, and scales the whole vector to unit length.
+    `fit` learns a vocabulary of typical descriptors, called words, by k-means. Each descriptor is
+    then approximated by a weighted sum of its nearest words. The vector of an image holds the
+    largest weight that each word received, or 0, and is scaled to unit length. It suits a linear
+    classifier.
+
+    The step takes a list of `Descriptors`, and returns a list of `Codes`.
 
     Parameters
     ----------
     n_words : int, default=1024
-        The size of the vocabulary.
+        The number of words in the vocabulary, which is also the length of the vector.
     n_neighbors : int, default=5
-        The words that code one descriptor.
-    max_descriptors, max_iter, tol, random_state
-        As in `VQEncoder`.
+        The number of nearest words that approximate one descriptor.
+    max_descriptors : int, optional
+        The number of descriptors that `fit` samples from all the images together. By default it is
+        100 for each word, up to 500,000.
+    max_iter : int, default=20
+        The greatest number of k-means iterations.
+    tol : float, default=2e-3
+        The k-means iterations stop when one lowers the inertia by less than this share of it.
+    random_state : int, RandomState or None, default=0
+        Seeds the sample of descriptors, and the first centres of k-means.
     n_jobs, memory, verbose, device
         See :ref:`running`.
 
     Attributes
     ----------
-    words_ : array of shape (n_words, D)
+    words_ : array of shape (n_words, n_features)
         The vocabulary.
 
     See Also
     --------
-    SpatialPyramidPooler : The step after.
-    VQEncoder, FisherVectorEncoder : Other codes.
+    SpatialPyramidPooler : Can follow this step, to give each region of the image its own vector.
+    VQEncoder, FisherVectorEncoder : Other ways to summarise descriptors.
+
+    Notes
+    -----
+    Let the rows of Z be the nearest words minus the descriptor, and let ``C = Z Z^T``. The weights
+    w solve ``(C + 1e-4 tr(C) I) w = 1``, and are then scaled to sum to 1.
 
     References
     ----------

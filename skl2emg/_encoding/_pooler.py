@@ -17,6 +17,7 @@ from skl2emg._engine import (
     ReducingStep,
     integer,
     several,
+    with_shared_parameters,
 )
 from skl2emg._io import listed
 
@@ -32,37 +33,48 @@ def _as_codes(X: Any) -> list[Codes]:
     return codes
 
 
+@with_shared_parameters
 class SpatialPyramidPooler(ArrayStep, ReducingStep):
-    """Pool `Codes` over the regions of a pyramid, into one float32 row for each image.
+    """Pool the codes of each image over a grid of regions, to keep its rough layout.
 
-    This is the step that does the work of all those before it. A descriptor belongs to the region
-    that holds its centre. How codes are pooled and normalised is the encoder's choice, and an
-    empty region gives zeros.
+    An encoder on its own gives one vector for the whole image, which forgets where things are. This
+    step cuts the image into regions, at one or more levels of fineness, and joins the vectors of
+    all the regions. That helps with scenes and objects, whose parts have usual places.
+
+    A descriptor belongs to the region that holds its centre, and an empty region gives zeros. The
+    encoder decides how codes are pooled and normalised. The steps before this one only record what
+    is to be computed, so in a Pipeline this step takes most of the time.
 
     Parameters
     ----------
-    levels : sequence, default=(1, 2)
-        Each level is k, for k x k regions, or (rows, columns). Regions are listed level by level,
-        then row by row.
-    n_jobs, memory, verbose, device
-        See :ref:`running`. Those left at their defaults follow the encoder's.
+    levels : sequence of int or of (int, int), default=(1, 2)
+        The grids. A number k stands for k x k regions, and a pair for (rows, columns). The default
+        is the whole image and its four quarters. The output lists the regions level by level, and
+        row by row within each level.
+    n_jobs, memory, verbose
+        See :ref:`running`.
+    device : {"cpu", "cuda"}, optional
+        Where to compute features. If this, ``n_jobs``, ``memory`` or ``verbose`` is left at its
+        default, the encoder's setting is used.
 
     Attributes
     ----------
     n_features_out_ : int
-        The length of a row.
+        The length of an output row: the number of regions, times the length of one code.
 
     See Also
     --------
-    FisherVectorEncoder, VQEncoder, LLCEncoder : The steps before.
+    FisherVectorEncoder, VQEncoder, LLCEncoder : The steps that can come before this one.
 
     Examples
     --------
+    The whole image and three horizontal strips give four histograms of eight words.
+
     >>> import numpy as np
     >>> from skl2emg import SpatialPyramidPooler, VQEncoder
     >>> maps = list(np.random.default_rng(0).random((3, 12, 12, 5)))
-    >>> codes = VQEncoder(8).fit_transform(maps)
-    >>> SpatialPyramidPooler([1, (3, 1)]).fit_transform(codes).shape
+    >>> codes = VQEncoder(n_words=8).fit_transform(maps)
+    >>> SpatialPyramidPooler(levels=[1, (3, 1)]).fit_transform(codes).shape
     (3, 32)
     """
 
@@ -88,14 +100,14 @@ class SpatialPyramidPooler(ArrayStep, ReducingStep):
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Note the length of the output, for its names. There is nothing to learn.
+        """Record the length of the output, for ``get_feature_names_out``. Nothing is learned.
 
         Parameters
         ----------
         X : list of Codes
-            One for each image.
+            The output of an encoder, with one entry for each image.
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -108,17 +120,17 @@ class SpatialPyramidPooler(ArrayStep, ReducingStep):
         return self
 
     def transform(self, X: Any) -> FloatArray:
-        """Evaluate the codes, and pool them.
+        """Compute the codes of each image, and pool them over the regions.
 
         Parameters
         ----------
         X : list of Codes
-            One for each image.
+            The output of an encoder, with one entry for each image.
 
         Returns
         -------
-        float32 array of shape (n_images, n_features)
-            Each image's regions, one after the other.
+        float32 array of shape (n_images, n_features_out_)
+            One row for each image, with the regions one after the other.
         """
         return self._reduce(X)
 

@@ -97,14 +97,25 @@ class Pool(RegionStatistics):
 
 
 class Codes:
-    """The coded descriptors of one image, computed on demand.
+    """The coded descriptors of one image, computed when they are needed.
 
-    ``np.asarray(item)`` pools them over the whole image, and ``len(item)`` is that vector's length.
+    Encoders return these objects; you do not create them yourself. ``np.asarray(codes)`` pools the
+    codes over the whole image into one float32 vector, and ``len(codes)`` is the length of that
+    vector.
 
     See Also
     --------
-    FisherVectorEncoder, VQEncoder, LLCEncoder : Make codes.
-    SpatialPyramidPooler : Pools them over regions.
+    FisherVectorEncoder, VQEncoder, LLCEncoder : Make codes from descriptors.
+    SpatialPyramidPooler : Pools codes over regions of the image.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skl2emg import VQEncoder
+    >>> descriptors = np.random.default_rng(0).random((200, 10))
+    >>> [codes] = VQEncoder(n_words=8).fit_transform([descriptors])
+    >>> np.asarray(codes).shape
+    (8,)
     """
 
     def __init__(self, descriptors: Item, coder: Coder, run_settings: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from skl2emg._compute import Array, FloatArray, IntArray, device_of
 from skl2emg._encoding._encoder import Encoder
 from skl2emg._encoding._pooling import Coder
-from skl2emg._engine import NONE, RUN_RULES, SEED, between, integer
+from skl2emg._engine import NONE, RUN_RULES, SEED, between, integer, with_shared_parameters
 from skl2emg._numerics import Words, kmeans
 
 _SAMPLES_PER_WORD = 100
@@ -63,36 +63,43 @@ class VQCoder(Coder):
         return counts / counts.sum(axis=1, keepdims=True)
 
 
+@with_shared_parameters
 class VQEncoder(WordEncoder):
-    """Code each descriptor as its nearest word: from `Descriptors` to `Codes` items.
+    """Summarise the descriptors of an image as a histogram of visual words.
 
-    Pooling sums the codes, and scales the whole vector to sum to 1. For the paper's chi-squared
-    SVM, follow it with ``AdditiveChi2Sampler`` and ``LinearSVC``, or ``SVC(kernel=chi2_kernel)``.
+    `fit` learns a vocabulary of typical descriptors, called words, by k-means. Each descriptor is
+    then assigned to its nearest word, which is known as vector quantisation (VQ). The vector of an
+    image counts how often each word occurs, and is scaled to sum to 1.
+
+    The step takes a list of `Descriptors`, and returns a list of `Codes`. The L2EMG paper
+    classifies such histograms with a chi-squared SVM. To do the same, follow this step with
+    ``AdditiveChi2Sampler`` and ``LinearSVC``, or with ``SVC(kernel=chi2_kernel)``.
 
     Parameters
     ----------
     n_words : int, default=1024
-        The size of the vocabulary.
+        The number of words in the vocabulary, which is also the length of the histogram.
     max_descriptors : int, optional
-        The size of the sample to learn from. The default is 100 a word, up to 500,000.
+        The number of descriptors that `fit` samples from all the images together. By default it is
+        100 for each word, up to 500,000.
     max_iter : int, default=20
-        The most k-means steps.
+        The greatest number of k-means iterations.
     tol : float, default=2e-3
-        k-means stops when a step lowers the inertia by less than this share.
+        The k-means iterations stop when one lowers the inertia by less than this share of it.
     random_state : int, RandomState or None, default=0
-        Seeds the sample and the start.
+        Seeds the sample of descriptors, and the first centres of k-means.
     n_jobs, memory, verbose, device
         See :ref:`running`.
 
     Attributes
     ----------
-    words_ : array of shape (n_words, D)
+    words_ : array of shape (n_words, n_features)
         The vocabulary.
 
     See Also
     --------
-    SpatialPyramidPooler : The step after.
-    LLCEncoder, FisherVectorEncoder : Richer codes.
+    SpatialPyramidPooler : Can follow this step, to give each region of the image its own vector.
+    LLCEncoder, FisherVectorEncoder : Codes that keep more of each descriptor.
 
     References
     ----------
@@ -101,10 +108,13 @@ class VQEncoder(WordEncoder):
 
     Examples
     --------
+    One image has four descriptors of one feature. Three of them share a word.
+
     >>> import numpy as np
     >>> from skl2emg import VQEncoder
-    >>> descriptors = [[[0.0], [0.1], [0.2], [5.0]]]
-    >>> np.sort(VQEncoder(2).fit_transform(descriptors)[0]).tolist()
+    >>> descriptors = np.array([[0.0], [0.1], [0.2], [5.0]])
+    >>> [histogram] = np.asarray(VQEncoder(n_words=2).fit_transform([descriptors]))
+    >>> sorted(histogram.tolist())
     [0.25, 0.75]
     """
 

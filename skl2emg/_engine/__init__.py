@@ -2,6 +2,7 @@
 
 from skl2emg._engine._blocks import Block, Node, Root
 from skl2emg._engine._chunks import Chunk, OpenItem, Reduction, no_data_error
+from skl2emg._engine._docstrings import with_shared_parameters
 from skl2emg._engine._estimators import (
     ArrayStep,
     DescriptorLearner,
@@ -117,5 +118,6 @@ __all__ = [
     "signed_labels",
     "single_threaded",
     "transform_pipelines",
+    "with_shared_parameters",
     "within",
 ]

@@ -107,7 +107,10 @@ class ListStep(TransformerMixin, Estimator):
         super().__init_subclass__(**{**options, "auto_wrap_output_keys": None})
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Do nothing: the output is a list of items, whatever a Pipeline's last step returns.
+        """Accept scikit-learn's output setting, and ignore it.
+
+        This step always returns a list with one entry for each image. The method exists so that
+        ``Pipeline.set_output`` works, and reaches the later steps that return arrays.
 
         Parameters
         ----------
@@ -122,7 +125,7 @@ class ListStep(TransformerMixin, Estimator):
         return self
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Array:
-        """Name the one column of items.
+        """Return one name for the output, which has one entry for each image.
 
         Parameters
         ----------
@@ -141,14 +144,14 @@ class StatelessStep(ListStep):
     """A step that learns nothing."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters. There is nothing to learn.
+        """Check the parameters. This step has nothing to learn.
 
         Parameters
         ----------
         X : list
             Ignored.
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -176,14 +179,15 @@ class DescriptorLearner(ListStep):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from a sample of the descriptors.
+        """Learn from a random sample of the descriptors of all the images.
 
         Parameters
         ----------
-        X : list
-            For each image, `Descriptors`, a `FeatureMap`, or an (N, D) or (height, width, D) array.
+        X : list of Descriptors, FeatureMap or arrays
+            One entry for each image, usually the output of the step before. An array has the shape
+            (n_descriptors, n_features) or (height, width, n_features).
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------

@@ -30,11 +30,26 @@ class Item:
         return f"<{type(self).__name__} of {name[0].lower()}{name[1:]}>"
 
     def describe(self) -> list[Node]:
-        """Return the item's levels, each with its ``description``. No image is decoded."""
+        """Find the size of the item's levels, without decoding the image.
+
+        Returns
+        -------
+        list
+            One object for each level, such as each scale. Its ``description`` holds the level's
+            grid of cells and its number of features.
+        """
         return Root([self.source], evaluating=False).open(self.stages)
 
     def count_features(self) -> int:
-        """Return the length of a cell's vector. A user's function is called on the image."""
+        """Count the features of one cell, which is the length of one descriptor.
+
+        If the features come from your own function, this calls it on the image.
+
+        Returns
+        -------
+        int
+            The number of features.
+        """
         return Root([self.source]).open(self.stages)[0].description.n_features
 
 

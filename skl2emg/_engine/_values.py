@@ -38,14 +38,20 @@ class PlacedItem(Item):
 
     @property
     def positions(self) -> FloatArray:
-        """The (N, 2) centres of the cells with data, as row and column in image pixels."""
+        """The centre of each cell or patch that holds data, in pixels of the original image.
+
+        The array has the shape (n_cells, 2), and holds the row and then the column.
+        """
         item = self._open_placed()
         centres = [level.description.grid.positions() for level in item.levels]
         return np.concatenate(centres)[self._with_data(item)]
 
     @property
     def scales(self) -> FloatArray:
-        """The (N,) sides of the described patches, in image pixels."""
+        """The side of each cell or patch that holds data, in pixels of the original image.
+
+        The array has the shape (n_cells,), in the order of `positions`.
+        """
         item = self._open_placed()
         extents = [float(level.description.grid.extent) for level in item.levels]
         return np.repeat(extents, np.diff(item.level_starts))[self._with_data(item)]
@@ -63,21 +69,35 @@ class PlacedItem(Item):
 
 
 class FeatureMap(PlacedItem):
-    """The raw features of one image, computed on demand.
+    """The raw features of one image, computed when they are needed.
 
-    ``np.asarray(item)`` has shape (height, width, n), with NaN where there is no data. A map with
-    several scales has no single shape: use `levels`.
+    A feature map is a grid of cells, each with a vector of features such as the grey level and the
+    strength of edges. A cell is one pixel, unless the image was resized or the features come from a
+    network. Steps return these objects; you do not create them yourself.
+
+    ``np.asarray(feature_map)`` computes a float32 array of shape (height, width, n_features), with
+    NaN where the image has no data. A map that was measured at several scales has no single shape,
+    so read its `levels` instead.
 
     See Also
     --------
-    RawFeatureBank : Makes feature maps.
+    RawFeatureBank, NetworkFeatures : Make feature maps from images.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skl2emg import RawFeatureBank
+    >>> image = np.random.default_rng(0).random((40, 60))
+    >>> [feature_map] = RawFeatureBank("rgb", scales=(1, 0.5)).fit_transform([image])
+    >>> [level.shape for level in feature_map.levels]
+    [(40, 60, 3), (20, 30, 3)]
     """
 
     next_step = "LocalGaussianExtractor"
 
     @property
     def levels(self) -> list[FloatArray]:
-        """One (height, width, n) array for each scale."""
+        """The features, as a list with one (height, width, n_features) array for each scale."""
         return self._evaluate(np.float32).levels()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> FloatArray:
@@ -88,13 +108,29 @@ class FeatureMap(PlacedItem):
 
 
 class Descriptors(PlacedItem):
-    """The local descriptors of one image, computed on demand.
+    """The local descriptors of one image, computed when they are needed.
 
-    ``np.asarray(item)`` is float32 of shape (N, D): scale by scale, then row by row.
+    A descriptor is a vector that describes one small patch of the image. Steps return these
+    objects; you do not create them yourself.
+
+    ``np.asarray(descriptors)`` computes a float32 array of shape (n_descriptors, n_features). The
+    patches are listed scale by scale, and row by row within each scale. ``len(descriptors)`` counts
+    them, and `positions` says where they lie.
 
     See Also
     --------
     LogEuclideanEmbedder, DenseDescriptorExtractor : Make descriptors.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skl2emg import DenseDescriptorExtractor
+    >>> image = np.random.default_rng(0).random((16, 32))
+    >>> [descriptors] = DenseDescriptorExtractor("hog", step=16).fit_transform([image])
+    >>> np.asarray(descriptors).shape
+    (2, 36)
+    >>> descriptors.positions.tolist()
+    [[7.5, 7.5], [7.5, 23.5]]
     """
 
     next_step = "FisherVectorEncoder, VQEncoder, LLCEncoder or MixtureExtractor"

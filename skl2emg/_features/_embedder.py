@@ -54,25 +54,37 @@ class EmbeddedGaussians(PatchGaussians):
 
 
 class LogEuclideanEmbedder(StatelessStep):
-    """Embed Gaussians in a vector space: from `LocalGaussians` to `Descriptors` items.
+    """Turn the Gaussian of each patch into a vector, which is its L2EMG descriptor.
 
-    The descriptors equal `skl2emg.geometry.embed`, which has the formulas, to 1e-3 per entry.
+    Gaussians cannot be added or averaged as vectors can, so they do not suit methods such as PCA
+    and k-means. This step puts the mean and the covariance of each Gaussian into one matrix, takes
+    the logarithm of that matrix, and lists its entries. The Euclidean distance between two such
+    vectors measures how much the Gaussians differ. L2EMG stands for Local Log-Euclidean
+    Multivariate Gaussian.
+
+    The step takes a list of `LocalGaussians`, and returns a list of `Descriptors`. With n raw
+    features, a default descriptor has (n + 1)(n + 2) / 2 entries, or 2 n for diagonal covariances.
 
     Parameters
     ----------
     embedding : str, default="auto"
-        ``"ie-left"`` (Eq. 22), ``"ie-right"`` (Eq. 23), ``"de"`` (Eq. 21), ``"covariance"``
-        (L2ECM), or a baseline of Table 2: ``"skovgaard"``, ``"amari"``, ``"gong"``, ``"calvo"``,
-        ``"lovric"``, ``"lovric-loge"``. ``"auto"`` is ``"ie-left"`` for full covariances and
-        ``"de"``, the only choice, for diagonal ones.
+        The formula. ``"auto"`` is ``"ie-left"`` for full covariances. For diagonal covariances it
+        is ``"de"``, which is the only choice there.
+
+        - ``"ie-left"`` and ``"ie-right"`` are the paper's indirect embeddings (Eqs. 22 and 23).
+        - ``"de"`` is its direct embedding (Eq. 21).
+        - ``"covariance"`` ignores the mean, as the earlier L2ECM descriptor does.
+        - ``"skovgaard"``, ``"amari"``, ``"gong"``, ``"calvo"``, ``"lovric"`` and ``"lovric-loge"``
+          are the baselines of its Table 2.
     normalize : bool, default=False
-        Take each entry's signed square root and scale each descriptor to unit length, as the
-        paper does.
+        Replace each entry by its signed square root, and scale each descriptor to unit length, as
+        the paper does.
 
     See Also
     --------
-    LocalGaussianExtractor : The step before.
-    FisherVectorEncoder, MixtureExtractor : The usual steps after.
+    LocalGaussianExtractor : The step before this one.
+    FisherVectorEncoder, MixtureExtractor : The usual steps after this one.
+    skl2emg.geometry.embed : The formulas. This step agrees with them to 1e-3 in each entry.
 
     References
     ----------
@@ -81,11 +93,14 @@ class LogEuclideanEmbedder(StatelessStep):
 
     Examples
     --------
+    A map of 17 features holds five patches, and each gives 18 * 19 / 2 numbers.
+
     >>> import numpy as np
     >>> from skl2emg import LocalGaussianExtractor, LogEuclideanEmbedder
     >>> features = np.random.default_rng(0).random((16, 24, 17))
     >>> gaussians = LocalGaussianExtractor().transform([features])
-    >>> np.asarray(LogEuclideanEmbedder().transform(gaussians)[0]).shape
+    >>> [descriptors] = LogEuclideanEmbedder().transform(gaussians)
+    >>> np.asarray(descriptors).shape
     (5, 171)
     """
 
@@ -96,17 +111,18 @@ class LogEuclideanEmbedder(StatelessStep):
         self.normalize = normalize
 
     def transform(self, X: Any) -> ItemList:
-        """Return lazy descriptors for each image's Gaussians.
+        """Turn the Gaussians of each image into descriptors.
 
         Parameters
         ----------
         X : list of LocalGaussians
-            One for each image.
+            The output of a `LocalGaussianExtractor`, with one entry for each image.
 
         Returns
         -------
         list of Descriptors
-            One for each image.
+            One for each image. Nothing is computed until a later step needs the values, or until
+            you call ``np.asarray`` on an entry.
         """
         self._validate()
         # Items that shared their stages go on sharing them.

@@ -65,11 +65,24 @@ def size_levels(stages: Sequence[PatchGaussians]) -> Levels:
 
 
 class LocalGaussians(PlacedItem):
-    """One Gaussian for each patch of one image, computed on demand.
+    """One Gaussian for each patch of one image, computed when they are needed.
+
+    `LocalGaussianExtractor` returns these objects; you do not create them yourself. Each reading of
+    `means` or `covariances` computes the Gaussians again, so keep the result if you need it twice.
 
     See Also
     --------
-    LocalGaussianExtractor : Makes them.
+    LocalGaussianExtractor : Makes them from feature maps.
+    LogEuclideanEmbedder : Turns them into descriptors.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skl2emg import LocalGaussianExtractor
+    >>> features = np.full((16, 16, 2), [0.25, 0.75])
+    >>> [gaussians] = LocalGaussianExtractor().transform([features])
+    >>> gaussians.means.round(6).tolist()
+    [[0.25, 0.75]]
     """
 
     next_step = "LogEuclideanEmbedder"
@@ -81,7 +94,7 @@ class LocalGaussians(PlacedItem):
 
     @property
     def diagonal(self) -> bool:
-        """Whether the covariances are diagonal."""
+        """Whether only the variances were estimated, with ``covariance_type="diag"``."""
         return self._patch_grids()[0].diagonal
 
     def _unpacked(self) -> tuple[FloatArray, FloatArray]:
@@ -90,38 +103,52 @@ class LocalGaussians(PlacedItem):
 
     @property
     def means(self) -> FloatArray:
-        """The (N, n) float64 means."""
+        """The mean of each patch, as a float64 array of shape (n_patches, n_features)."""
         means, _ = self._unpacked()
         return means.copy()  # A view would keep the covariances in memory.
 
     @property
     def covariances(self) -> FloatArray:
-        """The (N, n, n) float64 covariances or (N, n) diagonals, with ``reg_covar`` added."""
+        """The covariance of each patch, with ``reg_covar`` added to its diagonal.
+
+        The array is float64. It has the shape (n_patches, n_features, n_features), or
+        (n_patches, n_features) for diagonal covariances.
+        """
         _, covariances = self._unpacked()
         return covariances
 
 
 class LocalGaussianExtractor(StatelessStep):
-    """Estimate a Gaussian from each patch (Eq. 20): from `FeatureMap` to `LocalGaussians` items.
+    """Describe each patch of a feature map by the mean and the covariance of its features.
 
-    Patches lie wholly inside the map, start at its top left corner and are listed row by row. With
-    a mask, a patch is estimated from its valid cells, and left out unless they are most of it.
+    A mean and a covariance define a Gaussian. The mean says how strong each feature is in the
+    patch, and the covariance says how the features vary together, which captures its texture.
+
+    Patches are squares that lie wholly inside the map. They start at its top left corner, and are
+    listed row by row. If the image has a mask, only cells with data are used, and a patch is left
+    out unless more than half of its cells have data.
+
+    The step takes a list of `FeatureMap`, and returns a list of `LocalGaussians`.
 
     Parameters
     ----------
     patch_size : int or tuple of int, default=16
-        The side of a patch in cells of the map, or several sides.
+        The side of a patch, or several sides, in cells of the map. For the usual raw features, a
+        cell is one pixel.
     step : int, default=2
-        The cells between patches.
+        The distance between neighbouring patches, in cells. Doubling it leaves a quarter of the
+        patches.
     covariance_type : {"full", "diag"}, default="full"
-        Use ``"diag"`` beyond a few dozen features.
+        Whether to estimate the whole covariance matrix, or only the variances. Use ``"diag"`` if
+        there are more than a few dozen features.
     reg_covar : float, default=1e-6
-        Added to every variance.
+        A number that is added to every variance, so that even a flat patch has a covariance whose
+        logarithm exists.
 
     See Also
     --------
-    RawFeatureBank : The step before.
-    LogEuclideanEmbedder : The step after.
+    RawFeatureBank : The step before this one.
+    LogEuclideanEmbedder : The step after this one.
 
     References
     ----------
@@ -133,9 +160,11 @@ class LocalGaussianExtractor(StatelessStep):
     >>> import numpy as np
     >>> from skl2emg import LocalGaussianExtractor
     >>> features = np.random.default_rng(0).random((16, 24, 3))
-    >>> gaussians = LocalGaussianExtractor(step=8).transform([features])[0]
-    >>> gaussians.covariances.shape, gaussians.positions.tolist()
-    ((2, 3, 3), [[7.5, 7.5], [7.5, 15.5]])
+    >>> [gaussians] = LocalGaussianExtractor(step=8).transform([features])
+    >>> gaussians.covariances.shape
+    (2, 3, 3)
+    >>> gaussians.positions.tolist()
+    [[7.5, 7.5], [7.5, 15.5]]
     """
 
     _rules: ClassVar = {
@@ -159,17 +188,18 @@ class LocalGaussianExtractor(StatelessStep):
         self.reg_covar = reg_covar
 
     def transform(self, X: Any) -> ItemList:
-        """Return lazy Gaussians for each feature map.
+        """Estimate a Gaussian for each patch of each feature map.
 
         Parameters
         ----------
-        X : list
-            For each image, a `FeatureMap`, dense `Descriptors` or a (height, width, n) array.
+        X : list of FeatureMap, Descriptors or arrays
+            One entry for each image. Descriptors must lie on a grid, and an array has the shape
+            (height, width, n_features).
 
         Returns
         -------
         list of LocalGaussians
-            One for each image.
+            One for each image. Nothing is computed until the values are needed.
         """
         self._validate()
         diagonal = self.covariance_type == "diag"

@@ -195,14 +195,15 @@ class ImageStep(ListStep):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the units of intensity from a sample of the images.
+        """Learn the range of the pixel values from a sample of the images.
 
         Parameters
         ----------
         X : list of images
-            Arrays, paths, PIL images or `MaskedImage` objects, of any sizes.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -220,19 +221,21 @@ class ImageStep(ListStep):
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> ItemList:
-        """Fit, and return one lazy item for each image.
+        """Learn the range of the pixel values, and then transform the same images.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
-        list
-            The items.
+        list of FeatureMap or of Descriptors
+            One for each image. Nothing is computed until a later step needs the values, or until
+            you call ``np.asarray`` on an entry.
         """
         self._validate()
         # A generator or an open file can be gone through only once.
@@ -240,17 +243,19 @@ class ImageStep(ListStep):
         return self.fit(sources).transform(sources)
 
     def transform(self, X: Any) -> ItemList:
-        """Return one lazy item for each image. Only the files' headers are read now.
+        """Set up the features of each image. Only the headers of files are read now.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
 
         Returns
         -------
-        list
-            The items.
+        list of FeatureMap or of Descriptors
+            One for each image. Nothing is computed until a later step needs the values, or until
+            you call ``np.asarray`` on an entry.
         """
         check_is_fitted(self)
         self._validate()

@@ -30,6 +30,7 @@ from skl2emg._engine import (
     integer,
     one_of,
     shape_of,
+    with_shared_parameters,
 )
 from skl2emg._features._cues import CUE_NAMES, Cues, bands_for, cue_names
 from skl2emg._features._embedder import EmbeddedGaussians
@@ -112,41 +113,58 @@ class _Trim(Stage):
         return source.values
 
 
+@with_shared_parameters
 class KeypointDescriptorExtractor(Estimator):
-    """Describe ``cv2.KeyPoint`` objects with L2EMG, for ``cv2.BFMatcher(cv2.NORM_L2)``.
+    """Compute L2EMG descriptors at OpenCV keypoints, to match points between images.
 
-    Each keypoint's neighbourhood is resampled to one patch, by its size and its angle, so that
-    descriptors match across scales and rotations.
+    Use it as you would use ``cv2.SIFT.compute``: find keypoints with any OpenCV detector, describe
+    them with `compute`, and match the descriptors with ``cv2.BFMatcher(cv2.NORM_L2)``. The
+    neighbourhood of each keypoint is scaled by its size and turned by its angle, so that
+    descriptors match across magnifications and rotations. There is nothing to fit.
 
     Parameters
     ----------
     features : str or list of str, default="l2ecm"
-        Named cues, as in `RawFeatureBank`. ``"location"`` is relative to the patch.
+        The raw features to measure in each patch, by the names that `RawFeatureBank` takes.
+        ``"location"`` is relative to the patch.
     patch_size : int, default=24
-        The side of the resampled patch.
+        The side, in pixels, of the square that each neighbourhood is resampled to.
     magnification : float or None, default=6.0
-        The side of the neighbourhood, in units of ``keypoint.size``; 6 suits SIFT's detector,
-        and 1 suits ORB's. None takes ``patch_size`` pixels, whatever the size.
+        The side of the neighbourhood, as a multiple of ``keypoint.size``. 6 suits SIFT's detector,
+        and 1 suits ORB's. With None the side is ``patch_size`` pixels for every keypoint.
     oriented : bool, default=True
-        Turn the patch by ``keypoint.angle``, unless that is OpenCV's -1 for none.
-    embedding, normalize
-        As in `LogEuclideanEmbedder`, but ``normalize`` is on by default.
+        Turn each patch by ``keypoint.angle``. An angle of -1, by which OpenCV marks a keypoint
+        without one, leaves the patch upright.
+    embedding : str, default="auto"
+        The formula that turns a Gaussian into a vector, as in `LogEuclideanEmbedder`.
+    normalize : bool, default=True
+        Replace each entry by its signed square root, and scale each descriptor to unit length.
     reg_covar : float, default=1e-3
-        As in `LocalGaussianExtractor`.
+        A number that is added to every variance, so that even a flat patch can be described.
     channel_order : {"bgr", "rgb"}, default="bgr"
-        The order of colours in arrays. The default is OpenCV's.
-    channel_axis : int, optional
-        As in `RawFeatureBank`.
+        The order of the colours in arrays. Unlike elsewhere in this package, the default is
+        OpenCV's.
+    channel_axis
+        See :doc:`/guide/inputs`.
     intensity_range : (float, float), optional
-        As in `RawFeatureBank`. By default it comes from each image.
+        The stored pixel values that stand for black and for white. By default they are found from
+        each image.
 
     See Also
     --------
-    LogEuclideanEmbedder : The same descriptor, on a dense grid.
+    LogEuclideanEmbedder : The same descriptor, on a regular grid of patches.
+
+    References
+    ----------
+    P. Li, Q. Wang, H. Zeng and L. Zhang, "Local Log-Euclidean Multivariate Gaussian Descriptor and
+    Its Application to Image Classification", IEEE TPAMI.
 
     Examples
     --------
-    >>> import cv2, numpy as np
+    The second keypoint lies outside the image, so it is dropped.
+
+    >>> import cv2
+    >>> import numpy as np
     >>> from skl2emg import KeypointDescriptorExtractor
     >>> image = np.random.default_rng(0).integers(0, 256, (64, 64), np.uint8)
     >>> keypoints = [cv2.KeyPoint(20, 30, 4), cv2.KeyPoint(500, 30, 4)]
@@ -205,9 +223,9 @@ class KeypointDescriptorExtractor(Estimator):
         Returns
         -------
         keypoints : tuple of cv2.KeyPoint
-            Those inside the image whose patches mostly hold data.
-        descriptors : float32 array of shape (len(keypoints), D)
-            One row for each.
+            The keypoints that lie inside the image, and whose patches mostly hold data.
+        descriptors : float32 array of shape (len(keypoints), n_features)
+            One row for each of those keypoints.
         """
         self._validate()
         names = cue_names(self.features)

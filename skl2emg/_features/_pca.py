@@ -23,6 +23,7 @@ from skl2emg._engine import (
     extend,
     integer,
     plan_axes,
+    with_shared_parameters,
 )
 from skl2emg._numerics import Projection
 
@@ -47,34 +48,41 @@ class Project(CellStage):
         return self.projection(points, out).transpose(2, 0, 1)
 
 
+@with_shared_parameters
 class DescriptorPCA(DescriptorLearner):
-    """Project every cell of a `FeatureMap`, or every descriptor, on its principal components.
+    """Shorten descriptors, or the cells of feature maps, by principal component analysis.
+
+    One PCA is learned from a sample of all the training images, and applied to every descriptor or
+    cell. Use it before `LocalGaussianExtractor` when there are too many raw features for a full
+    covariance, as in a hyperspectral image.
+
+    The step takes a list of `FeatureMap` or `Descriptors`, and returns a list of the same kind.
 
     Parameters
     ----------
     n_components : int, default=64
-        The dimensions to keep, or all if there are fewer.
+        The number of dimensions to keep, or all if there are fewer.
     whiten : bool, default=False
-        Scale the components to unit variance.
+        Scale each component to a variance of 1.
     max_descriptors : int, default=50_000
-        The size of the sample to learn from.
+        The number of descriptors or cells that `fit` samples from all the images together.
     random_state : int, RandomState or None, default=0
-        Seeds the sample.
+        Seeds that sample.
     n_jobs, memory, verbose, device
         See :ref:`running`.
 
     Attributes
     ----------
-    mean_ : array of shape (D,)
-        The sample's mean.
-    components_ : array of shape (n_components, D)
-        Orthonormal axes.
+    mean_ : array of shape (n_features,)
+        The mean of the sample.
+    components_ : array of shape (n_components, n_features)
+        The orthonormal axes, in descending order of variance.
     explained_variance_ : array of shape (n_components,)
-        The variance along each.
+        The variance of the sample along each axis.
 
     See Also
     --------
-    FisherVectorEncoder, MixtureExtractor : These have a PCA of their own.
+    FisherVectorEncoder, MixtureExtractor : These have their own PCA, and do not need this step.
 
     Examples
     --------
@@ -124,17 +132,19 @@ class DescriptorPCA(DescriptorLearner):
         return plan.then(lambda found: dict(zip(names, found)))
 
     def transform(self, X: Any) -> ItemList:
-        """Return lazy projections.
+        """Project the descriptors or cells of each image on the principal axes.
 
         Parameters
         ----------
-        X : list
-            As in `fit`.
+        X : list of Descriptors, FeatureMap or arrays
+            One entry for each image, usually the output of the step before. An array has the shape
+            (n_descriptors, n_features) or (height, width, n_features).
 
         Returns
         -------
         list of FeatureMap or of Descriptors
-            Items of the same kind as the input's.
+            One for each image, of the same kind as the input. Nothing is computed until a later
+            step needs the values, or until you call ``np.asarray`` on an entry.
         """
         check_is_fitted(self)
         axes = self.components_

@@ -19,20 +19,39 @@ from skl2emg._io._sources import MaskedSource, RasterSource, Source
 
 @dataclass(frozen=True, eq=False)
 class MaskedImage:
-    """An image with a mask, either of which may be a file.
+    """An image together with a mask that says which of its pixels to use.
+
+    Pass it wherever an image is expected, for example to leave out the background around a specimen
+    or a scale bar. Pixels outside the mask never affect a result. Files are not read until they are
+    needed.
 
     Parameters
     ----------
     image : array, path, file or PIL image
         The image.
     mask : array, path, file or PIL image
-        Of the same height and width. Pixels where its stored value or palette index is zero hold
-        no data, and so do those where it is transparent, NaN or masked. This is OpenCV's
-        convention, and the opposite of a NumPy masked array's.
+        The mask, with the same height and width as the image. A pixel is used where the mask is not
+        zero. This is OpenCV's convention, and the opposite of a NumPy masked array's. In a file,
+        the stored value or palette index counts, and not the colour that a viewer shows. A pixel is
+        also left out where the mask is transparent, NaN or itself masked.
+
+    See Also
+    --------
+    skl2emg.datasets.load_fmd : Loads a data set whose images come with masks.
 
     Examples
     --------
-    >>> from skl2emg import MaskedImage
+    Pixels outside the mask have no features.
+
+    >>> import numpy as np
+    >>> from skl2emg import MaskedImage, RawFeatureBank
+    >>> image = MaskedImage(np.full((1, 2), 0.5), mask=np.array([[True, False]]))
+    >>> [features] = RawFeatureBank("intensity").fit_transform([image])
+    >>> np.asarray(features).ravel().tolist()
+    [0.5, nan]
+
+    The image and the mask may both be files.
+
     >>> sample = MaskedImage("image/fabric/1.jpg", mask="mask/fabric/1.jpg")
     """
 

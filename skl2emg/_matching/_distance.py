@@ -5,7 +5,15 @@ from typing import Any, ClassVar, Self
 from sklearn.utils.validation import check_is_fitted
 
 from skl2emg._compute import FloatArray
-from skl2emg._engine import NONE, POSITIVE, RUN_RULES, ArrayStep, between, one_of
+from skl2emg._engine import (
+    NONE,
+    POSITIVE,
+    RUN_RULES,
+    ArrayStep,
+    between,
+    one_of,
+    with_shared_parameters,
+)
 from skl2emg._matching._index import Comparison, MixtureIndex
 from skl2emg._matching._measures import MEASURES, TRANSPORT_MEASURES
 from skl2emg._matching._next_step import check_next_takes_distances
@@ -103,17 +111,20 @@ class MixtureStep(ArrayStep):
         return index.distances(as_queries(X, index), self._executor())
 
     def plan(self, first: Mixture, second: Mixture) -> FloatArray:
-        """Return the SR-EMD flows between two mixtures, under the fitted metric and ``lam``.
+        """Find how SR-EMD matches the components of two mixtures.
+
+        The fitted ground distance and ``lam`` are used.
 
         Parameters
         ----------
         first, second : Mixture
-            Any two mixtures like the training ones.
+            Two mixtures with as many features as the training mixtures. They need not be among
+            those.
 
         Returns
         -------
-        array of shape (first's components, second's components)
-            The mass that moves between each pair of components.
+        array of shape (n_components_first, n_components_second)
+            The weight that moves from each component of the first mixture to each of the second.
         """
         check_is_fitted(self)
         index = self._index
@@ -142,25 +153,34 @@ class MixtureStep(ArrayStep):
             self._index = MixtureIndex(self.mixtures_, comparison, self.cost_scale_, mapper)
 
 
+@with_shared_parameters
 class MixtureDistance(MixtureStep):
-    """Measure how far each mixture is from each training mixture.
+    """Measure the distance from each mixture to each training mixture.
 
-    The output suits ``KNeighborsClassifier(metric="precomputed")`` and `ExponentialKernel`. It is
-    symmetric and never negative, in the units of the costs.
+    The default measure is the sparse-representation Earth Mover's Distance (SR-EMD). It treats the
+    components of one mixture as heaps of earth, and finds the least work that moves them onto the
+    components of the other. Unlike the ordinary Earth Mover's Distance (EMD), it may leave weight
+    unmatched at a price, so that one odd component matters less.
+
+    The step takes a list of `Mixture`, and returns a matrix for `ExponentialKernel` or
+    ``KNeighborsClassifier(metric="precomputed")``. Distances are symmetric and never negative. They
+    are in the units of the ground distance, which is the cost between two components.
 
     Parameters
     ----------
     measure : {"sr-emd", "emd", "emd-kl", "match-kl", "gqfd"}, default="sr-emd"
-        `sr_emd` or the exact EMD, on the ground distance; the exact EMD on the symmetric KL
-        divergence; Match-KL, averaged both ways and clipped at 0; or the Gaussian quadratic form
-        distance, with the training mixtures' total variance as its width.
-    ground : {"spd", "product"}, optional
-        d(M) or d(theta). By default, the metric that the mixtures carry from
-        `SREMDMetricLearner`; else d(theta) if ``theta`` is given; else d(M).
-    theta : float, optional
-        The weight of the covariances in d(theta); 0.4 by default.
-    lam : float, default=0.02
-        As in `sr_emd`, for costs divided by ``cost_scale_``.
+        How to compare two mixtures.
+
+        - ``"sr-emd"`` is `sr_emd`, with the ground distance as its costs.
+        - ``"emd"`` is the exact EMD, with the same costs.
+        - ``"emd-kl"`` is the exact EMD, with the symmetric Kullback-Leibler (KL) divergence as its
+          costs.
+        - ``"match-kl"`` approximates the KL divergence by matching each component with its nearest.
+          It is averaged over both directions, and clipped at 0.
+        - ``"gqfd"`` is the Gaussian quadratic form distance. Its width is the total variance of the
+          training mixtures.
+    ground, theta, lam
+        See :doc:`/guide/kernels`.
     n_jobs, memory, verbose
         See :ref:`running`.
 
@@ -171,20 +191,23 @@ class MixtureDistance(MixtureStep):
     metric_ : GroundDistance
         The ground distance in use.
     cost_scale_ : float
-        The mean cost between two training components, or 1 if they are all the same.
+        The mean cost between two training components, or 1 if they are all the same. ``lam`` is
+        relative to it.
 
     See Also
     --------
-    SREMDKernel : Similarities, for SVC and other kernel methods.
-    ImageRetriever : The nearest mixtures, with most pairs left unsolved.
+    SREMDKernel : Gives similarities, for SVC and other kernel methods.
+    ImageRetriever : Finds the nearest mixtures without measuring most of the distances.
 
     References
     ----------
-    Li, Wang and Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
     Gaussian Mixture Models", ICCV 2013.
 
     Examples
     --------
+    Two Gaussians have a variance of 1, and means that are 3 apart.
+
     >>> from skl2emg import Mixture, MixtureDistance
     >>> mixtures = [Mixture([1], [[mean]], [[1]]) for mean in (0, 3)]
     >>> MixtureDistance("emd", theta=0.0).fit_transform(mixtures)
@@ -223,14 +246,14 @@ class MixtureDistance(MixtureStep):
         return self._new_index(mixtures, self.measure)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Keep the training mixtures, and take their scale.
+        """Store the training mixtures, and find the mean cost between their components.
 
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
-            One for each image.
+            One mixture for each image, as `MixtureExtractor` returns them.
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -240,16 +263,17 @@ class MixtureDistance(MixtureStep):
         return self._adopt(self._checked_index(X))
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add training mixtures. The metric and the scale stay as the first call left them.
+        """Add more training mixtures.
 
-        Other threads may call `transform` meanwhile, and see all of the new mixtures or none.
+        The ground distance and ``cost_scale_`` stay as the first call set them. Other threads may
+        call `transform` meanwhile, and they see either all of the new mixtures or none.
 
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
-            Their columns come after those that are there.
+            The mixtures to add. Their columns in the output come after the existing ones.
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -267,29 +291,31 @@ class MixtureDistance(MixtureStep):
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
-            One for each image.
+            One mixture for each image, as `MixtureExtractor` returns them.
 
         Returns
         -------
         array of shape (n_mixtures, n_training)
-            The distances.
+            The distance from each mixture to each training mixture.
         """
         return self._distances(X)
 
     def fit_transform(self, X: Any, y: Any = None) -> FloatArray:
-        """Fit, and measure the distances among the training mixtures, solving each pair once.
+        """Fit, and measure the distances among the training mixtures.
+
+        Each pair is measured only once.
 
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
-            One for each image.
+            One mixture for each image, as `MixtureExtractor` returns them.
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
         array of shape (n_training, n_training)
-            The distances.
+            The symmetric matrix of distances.
         """
         check_next_takes_distances(self)
         index = self._checked_index(X)

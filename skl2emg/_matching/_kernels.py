@@ -9,7 +9,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skl2emg._compute import FloatArray, IntArray
-from skl2emg._engine import FLAG, ArrayStep
+from skl2emg._engine import FLAG, ArrayStep, with_shared_parameters
 from skl2emg._matching._distance import DEFAULT_LAM, MixtureStep
 from skl2emg._matching._exponential import (
     GAMMA_RULE,
@@ -89,36 +89,44 @@ class _Exponential:
 
 
 class ExponentialKernel(_Exponential, ArrayStep):
-    """Turn any matrix of distances to the training set into the kernel exp(-gamma D / scale).
+    """Turn distances into similarities, for SVC and other kernel methods.
+
+    The input is any matrix D of distances to the training items. The output is the kernel
+    ``exp(-gamma * D / scale_)``, which suits a model with ``kernel="precomputed"``.
 
     Parameters
     ----------
     gamma : float, "auto" or "one-class", default="auto"
-        How fast the kernel falls, relative to ``scale_``. A number gives exactly the formula.
-        ``"auto"`` is 2, with two exceptions that :ref:`auto-gamma` explains. Before a classifier
-        the kernel is wider and higher, so that SVC fits even rare classes at its default ``C``.
-        Before ``OneClassSVM`` it is ``"one-class"``, with a term that makes that flag about ``nu``
-        of new good images.
+        How fast the similarity falls with distance. A number gives exactly the formula above.
+        ``"auto"`` looks at the next step of the Pipeline, for the reasons in :ref:`auto-gamma`:
+
+        - Before a classifier, it gives ``100 * exp(-0.2 * D / scale_)``, so that SVC fits even rare
+          classes at its default ``C``.
+        - Before ``OneClassSVM``, it is ``"one-class"``. That is a gamma of 2 with an added term,
+          which makes the SVM flag a share of about ``nu`` of new good images.
+        - Anywhere else, it is 2.
     psd : bool, default=True
-        Make the training kernel positive semidefinite, by projecting out the eigenvectors with
-        negative eigenvalues. Test rows get the same projection.
+        Correct the kernel for negative eigenvalues, which kernel methods do not expect. Their
+        eigenvectors are projected out of the training kernel, which makes it positive semidefinite.
+        The rows of new items get the same projection.
 
     Attributes
     ----------
     scale_ : float
-        The mean distance between two training items, or 1 if there is none.
+        The mean distance between two training items. It is 1 if there is only one item, or if all
+        the distances are 0.
     negative_axes_ : array of shape (n_training, n_negative)
         The eigenvectors that are projected out.
 
     See Also
     --------
-    MixtureDistance : Gives distances by several measures.
-    SREMDKernel : Both steps in one, for SR-EMD.
+    MixtureDistance : Gives distances between mixtures, by several measures.
+    SREMDKernel : Measures SR-EMD and turns it into a kernel, in one step.
 
     Examples
     --------
     >>> from skl2emg import ExponentialKernel
-    >>> ExponentialKernel(1.0).fit_transform([[0, 5], [5, 0]]).round(2)
+    >>> ExponentialKernel(gamma=1.0).fit_transform([[0, 5], [5, 0]]).round(2)
     array([[1.  , 0.37],
            [0.37, 1.  ]])
     """
@@ -131,14 +139,14 @@ class ExponentialKernel(_Exponential, ArrayStep):
         self.psd = psd
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Learn the scale and the repair.
+        """Learn the mean distance, and the correction for negative eigenvalues.
 
         Parameters
         ----------
         X : array of shape (n_training, n_training)
             The distances among the training items.
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -173,7 +181,7 @@ class ExponentialKernel(_Exponential, ArrayStep):
         Returns
         -------
         array of shape (n_items, n_training)
-            The kernel.
+            The similarity of each item to each training item.
         """
         check_is_fitted(self)
         distances = validate_data(self, X, dtype=float, ensure_non_negative=True, reset=False)
@@ -202,50 +210,65 @@ def _as_training_distances(X: ArrayLike, step: ExponentialKernel) -> FloatArray:
     return distances
 
 
+@with_shared_parameters
 class SREMDKernel(_Exponential, MixtureStep):
-    """The kernel exp(-gamma SR-EMD / scale) between mixtures and the training mixtures.
+    """Measure the similarity of each mixture to each training mixture, for kernel methods.
 
-    As a transformer it goes before anything that takes ``kernel="precomputed"``. It is also a
-    callable for ``SVC(kernel=...)``.
+    The similarity is ``exp(-gamma * D / scale_)``, where D is the sparse-representation Earth
+    Mover's Distance (SR-EMD) that `MixtureDistance` describes. Time and memory grow with the square
+    of the number of training images.
+
+    In a Pipeline, put this step before any model that takes ``kernel="precomputed"``. You can also
+    pass it as a callable, as in ``SVC(kernel=SREMDKernel())``. A kernel passed as a callable is not
+    corrected for negative eigenvalues.
 
     Parameters
     ----------
     gamma : float, "auto" or "one-class", default="auto"
-        As in `ExponentialKernel`: a number gives exactly the formula, and ``"auto"`` suits the
-        kernel to the model that follows.
+        How fast the similarity falls with distance. A number gives exactly the formula above.
+        ``"auto"`` suits the kernel to the model that follows, and ``"one-class"`` suits it to
+        ``OneClassSVM``. `ExponentialKernel` has the details.
     ground, theta, lam
-        As in `MixtureDistance`.
+        See :doc:`/guide/kernels`.
     psd : bool, default=True
-        As in `ExponentialKernel`.
+        Correct the kernel for negative eigenvalues, as in `ExponentialKernel`.
     n_jobs, memory, verbose
         See :ref:`running`.
 
     Attributes
     ----------
     scale_ : float
-        The mean distance among up to 32 training mixtures, which are spread over the set. For one
-        mixture, or identical ones, it is ``cost_scale_``.
-    mixtures_, metric_, cost_scale_, negative_axes_
-        As in `MixtureDistance` and `ExponentialKernel`.
+        The mean distance among up to 32 training mixtures, which are spread over the training set.
+        If there is only one mixture, or all are identical, it is ``cost_scale_``.
+    mixtures_ : list of Mixture
+        The training mixtures.
+    metric_ : GroundDistance
+        The ground distance in use.
+    cost_scale_ : float
+        The mean cost between two training components. ``lam`` is relative to it.
+    negative_axes_ : array of shape (n_training, n_negative)
+        The eigenvectors that ``psd`` projects out.
 
     See Also
     --------
-    MixtureDistance : Distances, for nearest neighbours.
-    SREMDNystroem : An approximation in linear time.
+    MixtureDistance : Gives the distances themselves, for nearest neighbours.
+    SREMDNystroem : Approximates this kernel, in a time that is linear in the number of images.
 
     References
     ----------
-    Li, Wang and Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
     Gaussian Mixture Models", ICCV 2013.
 
     Examples
     --------
+    >>> from sklearn.pipeline import make_pipeline
     >>> from sklearn.svm import SVC
     >>> from skl2emg import Mixture, SREMDKernel
     >>> mixtures = [Mixture([1], [[mean]], [[1]]) for mean in (0, 1, 8, 9)]
-    >>> model = SVC(kernel=SREMDKernel(gamma=2.0)).fit(mixtures, list("aabb"))
-    >>> model.predict(mixtures[1:3]).tolist()
-    ['a', 'b']
+    >>> model = make_pipeline(SREMDKernel(), SVC(kernel="precomputed"))
+    >>> model = model.fit(mixtures, ["low", "low", "high", "high"])
+    >>> model.predict([Mixture([1], [[0.5]], [[1]])]).tolist()
+    ['low']
     """
 
     def __init__(
@@ -285,14 +308,14 @@ class SREMDKernel(_Exponential, MixtureStep):
         return self._adopt(index, **fitted)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Keep the training mixtures, and learn the scale and the repair.
+        """Store the training mixtures, and learn the scale and the correction of the kernel.
 
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
-            One for each image.
+            One mixture for each image, as `MixtureExtractor` returns them.
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -310,22 +333,26 @@ class SREMDKernel(_Exponential, MixtureStep):
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
-            One for each image.
+            One mixture for each image, as `MixtureExtractor` returns them.
 
         Returns
         -------
         array of shape (n_mixtures, n_training)
-            The kernel.
+            The similarity of each mixture to each training mixture.
         """
         return self._kernel(self._distances(X))
 
     def fit_transform(self, X: Any, y: Any = None) -> FloatArray:
-        """Fit, and return the training kernel, solving each pair once.
+        """Fit, and measure the similarities among the training mixtures.
+
+        Each pair is measured only once, so this is faster than `fit` followed by `transform`.
 
         Parameters
         ----------
-        X, y
-            As in `fit`.
+        X : list of Mixture or fitted GaussianMixture
+            One mixture for each image, as `MixtureExtractor` returns them.
+        y : None
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -339,21 +366,24 @@ class SREMDKernel(_Exponential, MixtureStep):
         return self._fit(index, distances)._kernel(distances)
 
     def __call__(self, X: Any, Y: Any = None) -> FloatArray:
-        """Return the kernel between two lists of mixtures.
+        """Measure the similarities between two lists of mixtures, without a fit.
 
-        It is not corrected for negative eigenvalues, and it sees no labels.
+        This is what ``SVC(kernel=SREMDKernel())`` calls. The result is not corrected for negative
+        eigenvalues. ``gamma="auto"`` is not adapted to a classifier here, so raise the classifier's
+        ``C``, or use this kernel as a step of a Pipeline.
 
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
-            The rows.
+            One mixture for each row.
         Y : list of Mixture or fitted GaussianMixture, optional
-            The columns, which give the scale. By default, X.
+            One mixture for each column. The scale of the kernel is learned from these. By default
+            they are X.
 
         Returns
         -------
         array of shape (len(X), len(Y))
-            The kernel.
+            The similarity of each mixture of X to each mixture of Y.
         """
         # No model is found after a copy, so as a classifier's callable it stays the plain formula.
         kernel = clone(self).set_params(gamma=resolve_gamma(self), psd=False)

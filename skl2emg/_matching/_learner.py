@@ -23,6 +23,7 @@ from skl2emg._engine import (
     integer,
     one_of,
     single_threaded,
+    with_shared_parameters,
 )
 from skl2emg._matching._distance import DEFAULT_LAM
 from skl2emg._matching._index import Comparison, MixtureIndex
@@ -94,31 +95,35 @@ def _check_pairs(pairs: Array, similar: Array, n_mixtures: int) -> tuple[IntArra
     return pairs.astype(np.int64), similar > 0
 
 
+@with_shared_parameters
 class SREMDMetricLearner(ListStep):
-    """Learn M or theta, so that SR-EMD is small within classes and large between them.
+    """Learn a ground distance that makes SR-EMD small within classes and large between them.
 
-    The output mixtures carry the learned metric, and the `SREMDKernel` or `MixtureDistance` after
-    this step uses it. Learning alternates between solving the flows of sampled pairs and
-    quasi-Newton steps on a smooth mean average precision.
+    SR-EMD compares two mixtures through a ground distance, which is the cost of moving weight
+    between two components. This step tunes that cost to your labels. It takes a list of `Mixture`,
+    and returns copies that carry the learned distance. A `SREMDKernel` or `MixtureDistance` after
+    it then uses that distance.
 
-    Three-fold cross-validation comes first, and finds the round after which held-out images rank
-    best. That many rounds are then taken on all the images. If the held-out ones gain less than
-    two standard errors, or are too few to tell, the starting metric is kept.
+    If learning does not clearly help on held-out images, the starting distance is kept.
 
     Parameters
     ----------
     ground : {"spd", "product"}, default="spd"
-        Learn M, starting from the identity, or theta, starting from 0.4.
-    lam : float, default=0.02
-        As in `MixtureDistance`.
+        What to learn. ``"spd"`` learns the matrix M of `~skl2emg.geometry.spd_distance`, starting
+        from the identity. ``"product"`` learns the weight theta of
+        `~skl2emg.geometry.product_distance`, starting from 0.4.
+    lam
+        See :doc:`/guide/kernels`.
     n_pairs : int, default=20
-        The pairs of each kind in one sampled ranking. With labels, each image has such a ranking.
+        The number of similar pairs, and also of dissimilar pairs, in each sampled ranking. With
+        class labels, each image has one such ranking.
     alpha : float, default=1e-4
-        The weight of a penalty on moving away from the start, in log M or in theta.
+        The strength of a penalty on moving away from the starting distance. The move is measured in
+        log M or in theta.
     max_iter : int, default=10
-        The most rounds.
+        The greatest number of rounds of learning.
     tol : float, default=1e-3
-        Stop when a round lowers the loss by less than this share.
+        Learning stops when a round lowers the loss by less than this share of it.
     random_state : int, RandomState or None, default=0
         Seeds the choice of pairs and of held-out images.
     n_jobs, memory, verbose
@@ -127,23 +132,35 @@ class SREMDMetricLearner(ListStep):
     Attributes
     ----------
     metric_ : GroundDistance
-        The result: see its ``matrix``, whose mean eigenvalue is 1, or its ``theta``.
+        The learned distance. Read its ``matrix``, whose mean eigenvalue is 1, or its ``theta``.
     loss_curve_ : list of float
-        The loss on all the images, at the start and after each round: 1 less their smooth mean
-        average precision, plus the penalty. It has one entry if the starting metric was kept.
+        The loss on all the training images, at the start and after each round. The loss is 1 minus
+        a smoothed mean average precision, plus the penalty. The list has one entry if the starting
+        distance was kept.
 
     See Also
     --------
-    SREMDKernel, MixtureDistance : The steps that use the metric.
+    SREMDKernel, MixtureDistance : The steps that use the learned distance.
+
+    Notes
+    -----
+    Each round first solves SR-EMD for the sampled pairs. It then holds those flows fixed, and takes
+    quasi-Newton steps on the loss. This alternation follows the reference, but the loss is this
+    package's own.
+
+    Three-fold cross-validation finds the number of rounds after which held-out images rank best.
+    That many rounds are then taken on all the images. No round is taken if the held-out images gain
+    less than two standard errors, or if there are too few of them to tell.
 
     References
     ----------
-    Li, Wang and Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
-    Gaussian Mixture Models", ICCV 2013. The alternation is theirs, and the loss is ours.
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013.
 
     Examples
     --------
-    These classes differ in variance, and their means are noise, so theta rises.
+    These classes differ in variance, and their means are noise. So theta, which is the weight of
+    the covariances, rises.
 
     >>> from skl2emg import Mixture, SREMDMetricLearner
     >>> mixtures = [Mixture([1], [[m]], [[v]]) for m in range(12) for v in (1, 3)]
@@ -219,18 +236,18 @@ class SREMDMetricLearner(ListStep):
         pairs: ArrayLike | None = None,
         similar: ArrayLike | None = None,
     ) -> Self:
-        """Learn from class labels, or from given pairs.
+        """Learn the ground distance from class labels, or from pairs that are marked as alike.
 
         Parameters
         ----------
-        X : list of Mixture
-            The mixtures.
+        X : list of Mixture or fitted GaussianMixture
+            One mixture for each image, as `MixtureExtractor` returns them.
         y : array of shape (n_mixtures,), optional
-            Class labels.
+            The class of each mixture. Give either this, or ``pairs`` and ``similar``.
         pairs : array of int of shape (n_pairs, 2), optional
-            Indices into X, to use in place of labels.
+            Pairs of indices into X, to learn from in place of labels.
         similar : array of shape (n_pairs,), optional
-            True or 1 where a pair is alike; False, 0 or -1 where it is not.
+            True or 1 where a pair is alike, and False, 0 or -1 where it is not.
 
         Returns
         -------
@@ -269,17 +286,17 @@ class SREMDMetricLearner(ListStep):
         return self
 
     def transform(self, X: Any) -> ItemList:
-        """Attach the learned metric to mixtures.
+        """Attach the learned distance to mixtures, for the next step to use.
 
         Parameters
         ----------
-        X : list of Mixture
-            One for each image.
+        X : list of Mixture or fitted GaussianMixture
+            One mixture for each image, as `MixtureExtractor` returns them.
 
         Returns
         -------
         list of Mixture
-            Copies whose ``metric`` is ``metric_``.
+            Copies of the mixtures, whose ``metric`` is ``metric_``.
         """
         check_is_fitted(self)
         mixtures = as_mixtures(X, self.n_mixture_features_)

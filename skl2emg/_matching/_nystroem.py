@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from skl2emg._compute import FloatArray
-from skl2emg._engine import SEED, integer
+from skl2emg._engine import SEED, integer, with_shared_parameters
 from skl2emg._matching._distance import DEFAULT_LAM, MixtureStep
 from skl2emg._matching._exponential import (
     GAMMA_RULE,
@@ -32,18 +32,26 @@ def _inverse_root(kernel: FloatArray) -> FloatArray:
     return (vectors[:, kept] / np.sqrt(values[kept])) @ vectors[:, kept].T
 
 
+@with_shared_parameters
 class SREMDNystroem(MixtureStep):
-    """Features whose inner products approximate `SREMDKernel`, from distances to a few landmarks.
+    """Approximate `SREMDKernel` by ordinary feature vectors, for large training sets.
 
-    Time and memory are linear in the number of images, and a linear model can follow.
+    The exact kernel compares every image with every training image. This step compares it only with
+    a random sample of the training images, called landmarks, so time and memory are linear in the
+    number of images. The inner product of two output rows approximates the kernel, so follow this
+    step with a linear model such as ``LinearSVC``.
+
+    The step takes a list of `Mixture`, and returns one row for each.
 
     Parameters
     ----------
     n_components : int, default=500
-        The most features. There is one for each landmark, and those are drawn from the training
-        mixtures. Before a one-class SVM, the last feature is the typicality.
-    gamma, ground, theta, lam
-        As in `SREMDKernel`.
+        The number of landmarks, each of which gives one feature. A smaller training set gives
+        fewer. Before a one-class SVM, the last feature says instead how typical the image is.
+    gamma : float, "auto" or "one-class", default="auto"
+        How fast the similarity falls with distance, as in `SREMDKernel`.
+    ground, theta, lam
+        See :doc:`/guide/kernels`.
     random_state : int, RandomState or None, default=0
         Seeds the choice of landmarks.
     n_jobs, memory, verbose
@@ -54,10 +62,11 @@ class SREMDNystroem(MixtureStep):
     mixtures_ : list of Mixture
         The landmarks.
     normalization_ : array of shape (n_landmarks, n_landmarks)
-        Maps exp(-gamma D / scale) to features: the inverse square root of the positive part of
-        that matrix among the landmarks, times the root of the kernel's height.
+        The matrix that maps the similarities ``exp(-gamma * D / scale_)`` to features. It is the
+        inverse square root of the positive part of those similarities among the landmarks. Where
+        ``gamma="auto"`` multiplies the kernel by a factor, it includes the root of that factor.
     scale_ : float
-        As in `SREMDKernel`, among the landmarks.
+        The mean distance among up to 32 of the landmarks.
 
     See Also
     --------
@@ -107,14 +116,14 @@ class SREMDNystroem(MixtureStep):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Draw the landmarks.
+        """Draw the landmarks from the training mixtures, and compare them with each other.
 
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
-            One for each image.
+            One mixture for each image, as `MixtureExtractor` returns them.
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -147,17 +156,17 @@ class SREMDNystroem(MixtureStep):
         )
 
     def transform(self, X: Any) -> FloatArray:
-        """Turn mixtures into features.
+        """Turn mixtures into feature vectors, by comparing them with the landmarks.
 
         Parameters
         ----------
         X : list of Mixture or fitted GaussianMixture
-            One for each image.
+            One mixture for each image, as `MixtureExtractor` returns them.
 
         Returns
         -------
         array of shape (n_mixtures, n_features)
-            At most ``n_components`` features.
+            One row for each mixture, with at most ``n_components`` features.
         """
         distances = self._distances(X)
         features = np.exp(-self._rate * distances) @ self.normalization_

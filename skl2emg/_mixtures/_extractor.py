@@ -33,6 +33,7 @@ from skl2emg._engine import (
     one_of,
     plan_axes,
     plan_reduction,
+    with_shared_parameters,
 )
 from skl2emg._mixtures._fitting import EMSettings, count_parameters, fit_mixture, log_densities
 from skl2emg._mixtures._mixture import Mixture
@@ -101,57 +102,72 @@ class _LikeliestComponent(CellStage):
         return device.xp.asarray(np.array([labels]))
 
 
+@with_shared_parameters
 class MixtureExtractor(DescriptorLearner, ReducingStep):
-    """Fit a Gaussian mixture to each image's descriptors: from `Descriptors` to `Mixture` objects.
+    """Summarise the descriptors of each image as a small Gaussian mixture.
 
-    This is the step that does the work of all those before it.
+    Every image gets its own mixture, whose components stand for the kinds of patch in it, such as
+    the phases of an alloy. `SREMDKernel` and `MixtureDistance` can then compare the images. `fit`
+    learns only a PCA that all images share, and `transform` fits the mixtures by
+    expectation-maximisation (EM).
+
+    The step takes a list of `Descriptors`, and returns a list of `Mixture`. The steps before it
+    only record what is to be computed, so in a Pipeline this step does their work too.
 
     Parameters
     ----------
     n_components : int or "mdl", default="mdl"
-        The components of each mixture; those that end up empty are dropped. ``"mdl"`` starts from
-        ``max_components``, merges them one by one, and keeps the shortest description length.
+        The number of Gaussians in each mixture. Any that end up empty are dropped. ``"mdl"``
+        chooses the number for each image by minimum description length, which weighs fit against
+        complexity. It starts from ``max_components``, merges components one at a time, and keeps
+        the best mixture.
     covariance_type : {"full", "diag"}, default="full"
-        The form of the components' covariances.
+        Whether each component has a whole covariance matrix, or only variances.
     shrinkage : float, default=0.5
-        The share of each component's covariance that is replaced by the whole image's, after EM.
-        It keeps the chance of where EM splits an image out of the distances. 0 gives the
-        maximum-likelihood mixture, as for modelling densities.
+        The share, from 0 to 1, of each component's covariance that is replaced by the covariance of
+        the whole image, after EM. Where EM splits an image is partly chance, and shrinkage keeps
+        that chance out of the distances. 0 gives the maximum-likelihood mixture, which is the one
+        to use as a model of the density.
     pca_components : int, "auto" or None, default="auto"
-        The dimensions that one whitening PCA, learned by `fit`, reduces all images to. ``"auto"``
-        leaves descriptors of up to 20 dimensions alone, and whitens longer ones to at most 32.
+        The number of dimensions that a whitening PCA reduces the descriptors to. None skips the
+        PCA. ``"auto"`` skips it for descriptors of up to 20 dimensions, and keeps at most 32
+        dimensions of longer ones.
     pca_scale : float, default=0.5
-        The standard deviation of each whitened dimension. d(M) weighs means against covariances
-        by their units: about 0.1 suits uniform textures, and 1 suits photographs.
+        The standard deviation of each dimension after the PCA. Under the default ground distance, a
+        larger value makes the means of the components count more against their covariances. About
+        0.1 suits uniform textures, and 1 suits photographs.
     reg_covar : float, optional
-        Added to every variance. The default is ``0.05 * pca_scale**2``, or 1e-6 without a PCA.
+        A number that is added to every variance. By default it is ``0.05 * pca_scale**2``, or 1e-6
+        without a PCA.
     max_components : int, default=4
-        Where ``"mdl"`` starts.
+        The number of components that ``"mdl"`` starts from.
     max_descriptors : int, "auto" or None, default="auto"
-        How many of each image's descriptors to sample, or None for all. ``"auto"`` takes 24 for
-        each parameter of the mixture, and at least 1,000. For ``"mdl"`` it takes six for each
-        parameter of one component, because overlapping patches say less than their number suggests.
-        With ``pca_components="auto"``, it counts the parameters of at most 20 dimensions.
+        The number of descriptors to sample from each image, or None for all of them. ``"auto"``
+        takes 24 for each parameter of the mixture, and at least 1,000. With ``"mdl"`` it takes only
+        six for each parameter of one component, because overlapping patches hold less information
+        than their number suggests. With ``pca_components="auto"``, parameters are counted for at
+        most 20 dimensions.
     max_iter : int, default=50
-        The most EM steps.
+        The greatest number of EM iterations.
     tol : float, default=1e-4
-        EM stops when a step gains less than this, in nats per descriptor and dimension. For
-        ``"mdl"`` it stops at ten times this.
+        EM stops when an iteration raises the log-likelihood by less than this, in nats per
+        descriptor and dimension. With ``"mdl"`` the limit is ten times as large.
     random_state : int, RandomState or None, default=0
-        Gives one seed, which every image's sample and start use.
+        Seeds the samples and the start of EM. Every image uses the same seed, so its mixture does
+        not depend on which other images are transformed with it.
     n_jobs, memory, verbose, device
         See :ref:`running`.
 
     Attributes
     ----------
-    pca_mean_ : array of shape (D,) or None
-        The PCA maps x to ``pca_axes_ @ (x - pca_mean_)``.
-    pca_axes_ : array of shape (n, D) or None
-        Orthogonal axes, scaled to whiten.
+    pca_mean_ : array of shape (n_features,) or None
+        The mean descriptor. The PCA maps a descriptor x to ``pca_axes_ @ (x - pca_mean_)``.
+    pca_axes_ : array of shape (n_axes, n_features) or None
+        The orthogonal axes of the PCA, scaled so that each has the deviation ``pca_scale``.
 
     See Also
     --------
-    SREMDKernel, MixtureDistance : The steps after.
+    SREMDKernel, MixtureDistance : The steps that can follow this one.
 
     References
     ----------
@@ -160,10 +176,13 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
 
     Examples
     --------
+    The descriptors of this one image form two clusters, and ``"mdl"`` finds both.
+
     >>> import numpy as np
     >>> from skl2emg import MixtureExtractor
-    >>> points = np.random.default_rng(0).normal(size=(600, 2)) + np.repeat([[0], [9]], 300, axis=0)
-    >>> MixtureExtractor("mdl").fit_transform([points])
+    >>> descriptors = np.random.default_rng(0).normal(size=(600, 2))
+    >>> descriptors[300:] += 9
+    >>> MixtureExtractor("mdl").fit_transform([descriptors])
     [Mixture(2 components, 2 features)]
     """
 
@@ -289,12 +308,13 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
         return plan_reduction(as_items(X, self), reduction, convert).then(ItemList)
 
     def transform(self, X: Any) -> ItemList:
-        """Evaluate each image's descriptors, and fit their mixture.
+        """Compute the descriptors of each image, and fit a mixture to them.
 
         Parameters
         ----------
-        X : list
-            As in `fit`.
+        X : list of Descriptors, FeatureMap or arrays
+            One entry for each image, usually the output of the step before. An array has the shape
+            (n_descriptors, n_features) or (height, width, n_features).
 
         Returns
         -------
@@ -304,19 +324,19 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
         return self._reduce(X)
 
     def segment(self, descriptors: Item, mixture: Mixture | None = None) -> IntArray:
-        """Say which component of an image's mixture covers each pixel.
+        """Find which component of an image's mixture each pixel belongs to.
 
         Parameters
         ----------
         descriptors : Descriptors or FeatureMap
-            One image's item.
+            The entry of one image in the output of the step before.
         mixture : Mixture, optional
-            The image's mixture, if it is at hand.
+            The mixture of that image, if you already have it. By default it is fitted here.
 
         Returns
         -------
-        array of int, of the image's (height, width)
-            The likeliest component of the descriptor nearest to each pixel.
+        array of int of shape (height, width)
+            For each pixel, the likeliest component of the descriptor that lies nearest to it.
         """
         check_is_fitted(self)
         items = as_items([descriptors], self)

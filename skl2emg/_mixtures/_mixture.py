@@ -19,21 +19,27 @@ _MIXTURES_PER_CHECK = 64
 
 @dataclass(eq=False, repr=False)
 class Mixture:
-    """A Gaussian mixture: one image, summarised.
+    """A Gaussian mixture that summarises the descriptors of one image.
 
-    The arrays are copied as float64. The steps that take mixtures check them, so that an error
-    can say which mixture is wrong.
+    Each component is a Gaussian that stands for one kind of patch, and its weight is the share of
+    the image that it covers. `MixtureExtractor` returns these objects, and you can also make your
+    own.
+
+    The arrays are copied as float64, and are attributes of the same names. They are checked by the
+    step that receives the mixture, so that an error can say which mixture of a list is wrong.
 
     Parameters
     ----------
     weights : array of shape (n_components,)
-        Non-negative weights. Distances scale them to sum to 1.
+        The weight of each component, which must not be negative. Distances scale the weights to sum
+        to 1.
     means : array of shape (n_components, n_features)
-        The means.
-    covariances : array of shape (n_components, n_features, n_features) or the means' shape
-        Positive definite covariances, or their diagonals.
+        The mean of each component.
+    covariances : array of shape (n_components, n_features, n_features)
+        The positive definite covariance of each component. An array of shape
+        (n_components, n_features) gives the variances of diagonal covariances.
     metric : GroundDistance, optional
-        The ground distance that `SREMDMetricLearner` learned, for the next step to use.
+        The distance between components that the next step is to use. `SREMDMetricLearner` sets it.
 
     See Also
     --------

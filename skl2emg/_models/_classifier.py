@@ -90,15 +90,18 @@ class PresetClassifier(ClassifierMixin, Preset):
         Parameters
         ----------
         X : list of images
-            Arrays, paths, PIL images or `MaskedImage` objects: grey, colour or multi-band.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         y : array of shape (n_images,)
-            Class labels.
+            The class of each image.
         sample_weight : array of shape (n_images,), optional
-            The weight of each image's squared error. An image of weight 0 is left out. The fit
-            almost interpolates, so it takes a weight near ``alpha`` to discount a doubtful label.
+            The weight of each image's squared error. An image of weight 0 is left out. The model
+            fits its training images almost exactly, so a doubtful label is discounted only by a
+            weight as small as ``alpha``.
         groups : array of shape (n_images,), optional
-            Which part, slide or scene each image came from. The choice of a blend, the
-            probabilities, ``held_out_proba_`` and `score_samples` then hold out whole groups.
+            The specimen, slide or scene that each image came from. Give it when several images come
+            from one. Whole groups are then held out to choose the blend, and to calibrate the
+            probabilities, ``held_out_proba_`` and `score_samples`.
 
         Returns
         -------
@@ -195,77 +198,84 @@ class PresetClassifier(ClassifierMixin, Preset):
         return self._held_out_proba
 
     def decision_function(self, X: Any) -> FloatArray:
-        """Return each image's score for each class.
+        """Compute the score of each class for each image.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
 
         Returns
         -------
         array of shape (n_images, n_classes)
-            For two classes, the shape is (n_images,), and a positive score is for the second.
+            A higher score means a likelier class. With two classes the shape is (n_images,), and a
+            positive score stands for ``classes_[1]``.
         """
         scores = self._evaluate(X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> Array:
-        """Return the likeliest class of each image.
+        """Predict the likeliest class of each image.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
 
         Returns
         -------
         array of shape (n_images,)
-            The labels.
+            One label from ``classes_`` for each image.
         """
         best = self._evaluate(X).argmax(axis=1)
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> FloatArray:
-        """Return the probability of each class, given that the image belongs to one of them.
+        """Estimate the probability of each class, assuming that the image is of a known class.
 
-        They are the softmax of the scores, times a factor that is fitted to the held-out scores of
-        the training images. With one label a class nothing can be held out, and the factor is that
-        which is usual for the kernels: trust the order of the classes, and the numbers less.
+        The scores are multiplied by a factor, and passed through a softmax. `fit` chooses the
+        factor from the scores of held-out training images. With only one image for each class,
+        nothing can be held out, and a typical factor is used. The order of the classes is then more
+        reliable than their probabilities.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
 
         Returns
         -------
         array of shape (n_images, n_classes)
-            Each row sums to 1.
+            The probabilities, in the order of ``classes_``. Each row sums to 1.
 
         See Also
         --------
-        score_samples : Whether the image is like the training images at all.
+        score_samples : Says whether an image resembles the training images at all.
         """
         self._check_is_calibrated("predict_proba")
         return self._evaluate(X, _probabilities)
 
     def score_samples(self, X: Any) -> FloatArray:
-        """Return how typical each image is, as the share of training images that were less so.
+        """Measure how typical each image is, to detect images of unknown classes.
 
-        An image is as typical as it is similar to the nearest training image, and a training image
-        is compared with those of other groups. So ``score_samples(X) < 0.05`` rejects about 5% of
-        the images of known classes. With one label a class, it rejects fewer.
+        The typicality of an image is its similarity to the nearest training image. The result is
+        the share of the training images that were less typical, when each was compared with those
+        outside its own group. So ``score_samples(X) < 0.05`` rejects about 5% of the images of
+        known classes. With only one training image for each class, it rejects fewer.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
 
         Returns
         -------
         array of shape (n_images,)
-            From 0, for an image that is stranger than every training image, to 1.
+            Values from 0 to 1. An image that is stranger than every training image gets 0.
         """
         self._check_is_calibrated("score_samples")
         return self._evaluate(X, share_less_typical, for_typicality=True)

@@ -164,39 +164,48 @@ def _pipeline_map(model: Any, image: Any, index: int) -> FloatArray:
 
 
 def class_evidence(model: Any, image: Any, label: Any = None) -> FloatArray:
-    """Split a model's score for one class over an image's pixels.
+    """Map which parts of an image speak for a class, and which against it.
 
-    For Fisher vectors the split is exact. For Gaussians, as in `SREMDClassifier`, a pixel gets an
-    even share of the score, plus what the score gains, to first order, from its surroundings
-    against the rest of the image.
+    The model's score for the class is divided among the pixels. Use the map to check that a model
+    looks at the material, and not at a scale bar or the background.
+
+    For Fisher vectors the division is exact. For Gaussians, as in `SREMDClassifier`, it is an
+    approximation. Each pixel gets an equal share of the score, plus the first-order change in the
+    score when its surroundings count for more than the rest of the image.
 
     Parameters
     ----------
     model : L2EMGClassifier, SREMDClassifier or Pipeline
-        Fitted. A Pipeline must end in a `FisherVectorEncoder`, perhaps a `SpatialPyramidPooler`,
-        and a classifier with ``coef_``, such as ``LinearSVC``.
-    image : image
+        A fitted model. A Pipeline must end in a `FisherVectorEncoder`, optionally a
+        `SpatialPyramidPooler`, and a classifier with ``coef_``, such as ``LinearSVC``.
+    image : array, path, PIL image or MaskedImage
         One image.
-    label : optional
-        The class. By default, the predicted one.
+    label : int or str, optional
+        The class, which must be one of ``model.classes_``. By default it is the predicted class.
 
     Returns
     -------
     array of shape (height, width)
-        It sums to the class's score, less a Pipeline's intercept. Of two classes, the second's
-        score in a preset is half of ``decision_function``.
+        The evidence at each pixel, which is positive where it speaks for the class. It sums to the
+        score of the class, without the intercept in the case of a Pipeline. For an
+        `L2EMGClassifier` or `SREMDClassifier` with two classes, the score of the second class is
+        half of ``decision_function``.
 
     See Also
     --------
-    skl2emg.plotting.plot_evidence : Draws it over the image.
+    skl2emg.plotting.plot_evidence : Draws the map over the image.
 
     Examples
     --------
     >>> from skl2emg import SREMDClassifier, class_evidence
     >>> from skl2emg.datasets import load_textures
     >>> tiles, labels = load_textures(128)
-    >>> class_evidence(SREMDClassifier().fit(tiles[::8], labels[::8]), tiles[1], "brick").shape
+    >>> model = SREMDClassifier().fit(tiles[::8], labels[::8])
+    >>> evidence = class_evidence(model, tiles[1], "brick")
+    >>> evidence.shape
     (128, 128)
+    >>> bool(evidence.sum() > 0)
+    True
     """
     check_is_fitted(model)
     classes = list(model.classes_)

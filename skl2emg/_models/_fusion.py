@@ -94,48 +94,57 @@ def _best_blend(
 
 
 class ScoreFusionClassifier(ClassifierMixin, Estimator):
-    """Add up the scores of several classifiers, with weights from cross-validation.
+    """Combine several classifiers by a weighted sum of their scores.
 
-    The weights are those, not negative, that give the held-out scores the least log-loss. With a
-    class of one image, or of one group, nothing can be held out, and they are equal.
+    Use it to join Pipelines that describe images in different ways, such as by texture and by
+    colour. The weights come from cross-validation: they are the non-negative weights that give the
+    held-out scores the lowest log-loss. If a class has only one image or one group, nothing can be
+    held out, and the weights are equal.
 
     Parameters
     ----------
     estimators : list of (str, classifier)
-        Named classifiers, such as whole Pipelines, with ``decision_function`` or
-        ``predict_proba``. Their parameters are searchable as ``<name>__<parameter>``.
+        Named classifiers, such as whole Pipelines. Each needs ``decision_function`` or
+        ``predict_proba``. A grid search reaches their parameters as ``<name>__<parameter>``.
     cv : int or splitter, default=3
-        The folds. A number is lowered to the images, or the groups, of the smallest class.
+        The cross-validation that finds the weights. A number of folds is lowered if the smallest
+        class has fewer images, or fewer groups, than that.
     class_weight : "balanced" or None, default="balanced"
-        Where classes differ in size, ``"balanced"`` makes them count the same, and learns an
-        offset for each, so that a rare class is still predicted. With None every image counts
-        the same.
+        What to do if the classes differ in size. ``"balanced"`` makes every class count the same,
+        and learns an offset for each, so that a rare class is still predicted. With None, every
+        image counts the same.
 
     Attributes
     ----------
     weights_ : array of shape (n_estimators,)
-        They sum to 1.
+        The weight of each classifier's scores. The weights sum to 1.
     offsets_ : array of shape (n_classes,)
-        Added to the weighted scores.
-    estimators_ : list
-        The classifiers, fitted on all the data; also by name in ``named_estimators_``.
+        What is added to the weighted score of each class.
+    estimators_ : list of classifiers
+        The classifiers, fitted on all the images.
+    named_estimators_ : Bunch
+        The same classifiers, by name.
     classes_ : array of shape (n_classes,)
         The labels.
 
     See Also
     --------
-    sklearn.ensemble.StackingClassifier : Trains any classifier on the scores, with more labels.
+    sklearn.ensemble.StackingClassifier : Trains another classifier on the scores, which takes more
+        labelled images.
 
     Examples
     --------
+    A classifier that only guesses gets less weight than one that learns.
+
     >>> from sklearn.datasets import load_iris
     >>> from sklearn.dummy import DummyClassifier
     >>> from sklearn.svm import LinearSVC
     >>> from skl2emg import ScoreFusionClassifier
     >>> guess = DummyClassifier(strategy="stratified", random_state=0)
-    >>> parts = [("svm", LinearSVC()), ("guess", guess)]
-    >>> ScoreFusionClassifier(parts).fit(*load_iris(return_X_y=True)).weights_.argmax().item()
-    0
+    >>> model = ScoreFusionClassifier([("svm", LinearSVC()), ("guess", guess)])
+    >>> svm_weight, guess_weight = model.fit(*load_iris(return_X_y=True)).weights_
+    >>> bool(svm_weight > guess_weight)
+    True
     """
 
     _rules: ClassVar = {
@@ -206,12 +215,12 @@ class ScoreFusionClassifier(ClassifierMixin, Estimator):
         Parameters
         ----------
         X : list or array of length n_images
-            What the classifiers take.
+            Whatever the classifiers take, such as a list of images.
         y : array of shape (n_images,)
-            Class labels.
+            The class of each image.
         groups : array of shape (n_images,), optional
-            Images of one group are held out together. Otherwise a classifier that only
-            recognises the specimen gets the most weight.
+            The specimen that each image came from. Images of one group are held out together.
+            Without that, a classifier that only recognises specimens can get the most weight.
 
         Returns
         -------
@@ -274,28 +283,29 @@ class ScoreFusionClassifier(ClassifierMixin, Estimator):
         return total
 
     def decision_function(self, X: Any) -> FloatArray:
-        """Return the fused scores.
+        """Compute the weighted sum of the classifiers' scores.
 
         Parameters
         ----------
         X : list or array of length n_images
-            As in `fit`.
+            Whatever the classifiers take, such as a list of images.
 
         Returns
         -------
-        array of shape (n_images, n_classes), or (n_images,) for two classes
-            Higher is more likely. With two classes, positive means the second.
+        array of shape (n_images, n_classes)
+            A higher score means a likelier class. With two classes the shape is (n_images,), and a
+            positive score stands for ``classes_[1]``.
         """
         scores = self._scores(X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> Array:
-        """Return the class with the highest fused score.
+        """Predict the class with the highest combined score.
 
         Parameters
         ----------
         X : list or array of length n_images
-            As in `fit`.
+            Whatever the classifiers take, such as a list of images.
 
         Returns
         -------

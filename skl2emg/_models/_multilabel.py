@@ -14,28 +14,31 @@ from skl2emg.metrics import voc_mean_average_precision
 
 
 class MultiLabelClassifier(MetaEstimatorMixin, BaseEstimator):
-    """Train one binary classifier for each label, without the images where it is "difficult".
+    """Predict which of several labels apply to each image, with one classifier for each label.
 
-    Use it as a Pipeline's last step, so that the features are computed once.
+    A training image may have a label marked as "difficult", as in the PASCAL VOC data sets. The
+    classifier of that label then leaves the image out. Use this as the last step of a Pipeline, so
+    that the features are computed only once.
 
     Parameters
     ----------
     estimator : classifier
-        It needs ``decision_function``, and may take a precomputed kernel. `predict` keeps its
-        threshold, so give it ``class_weight="balanced"`` where labels are rare.
+        The binary classifier to copy for each label. It needs ``decision_function``, and may take a
+        precomputed kernel. `predict` uses its threshold unchanged, so give it
+        ``class_weight="balanced"`` if labels are rare.
 
     Attributes
     ----------
-    estimators_ : list
-        One for each label.
-    used_ : boolean array of shape (n_labels, n_training)
-        The images that each was trained on.
+    estimators_ : list of classifiers
+        One fitted classifier for each label.
+    used_ : array of bool of shape (n_labels, n_training)
+        Which images each classifier was trained on.
     absent_ : int
-        How the training targets wrote "absent": -1 or 0.
+        The value that stood for an absent label in the training targets: -1 or 0.
 
     See Also
     --------
-    skl2emg.metrics.voc_mean_average_precision : The score.
+    skl2emg.metrics.voc_mean_average_precision : The measure that `score` returns.
 
     Examples
     --------
@@ -63,9 +66,11 @@ class MultiLabelClassifier(MetaEstimatorMixin, BaseEstimator):
         Parameters
         ----------
         X : array of shape (n_images, n_features)
-            Features, or the training kernel.
+            The features of each image. For a precomputed kernel, these are its similarities to all
+            the training images.
         y : array of shape (n_images, n_labels)
-            1 for present, -1 for absent and 0 for difficult; or just 1 and 0.
+            1 where a label is present, -1 where it is absent, and 0 where it is difficult. If y
+            holds only 1 and 0, then 0 means absent.
 
         Returns
         -------
@@ -91,17 +96,18 @@ class MultiLabelClassifier(MetaEstimatorMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: ArrayLike) -> FloatArray:
-        """Score each label.
+        """Compute the score of each label for each image.
 
         Parameters
         ----------
         X : array of shape (n_images, n_features)
-            Features, or the kernel with all the training images.
+            The features of each image. For a precomputed kernel, these are its similarities to all
+            the training images.
 
         Returns
         -------
         array of shape (n_images, n_labels)
-            Positive where a label is present.
+            A positive score means that the label is predicted to be present.
         """
         check_is_fitted(self)
         features = check_array(X)
@@ -112,12 +118,13 @@ class MultiLabelClassifier(MetaEstimatorMixin, BaseEstimator):
         return np.column_stack(scores)
 
     def predict(self, X: ArrayLike) -> IntArray:
-        """Say which labels are present.
+        """Predict which labels are present in each image.
 
         Parameters
         ----------
         X : array of shape (n_images, n_features)
-            As in `decision_function`.
+            The features of each image. For a precomputed kernel, these are its similarities to all
+            the training images.
 
         Returns
         -------
@@ -127,19 +134,21 @@ class MultiLabelClassifier(MetaEstimatorMixin, BaseEstimator):
         return np.where(self.decision_function(X) > 0, 1, self.absent_)
 
     def score(self, X: ArrayLike, y: ArrayLike) -> float:
-        """Return `skl2emg.metrics.voc_mean_average_precision`.
+        """Compute the mean average precision, as PASCAL VOC 2007 defines it.
 
         Parameters
         ----------
         X : array of shape (n_images, n_features)
-            As in `decision_function`.
+            The features of each image. For a precomputed kernel, these are its similarities to all
+            the training images.
         y : array of shape (n_images, n_labels)
-            As in `fit`.
+            1 where a label is present, -1 where it is absent, and 0 where it is difficult. If y
+            holds only 1 and 0, then 0 means absent.
 
         Returns
         -------
         float
-            From 0 to 1.
+            The `~skl2emg.metrics.voc_mean_average_precision`, from 0 to 1. Higher is better.
         """
         return voc_mean_average_precision(y, self.decision_function(X))
 

@@ -9,7 +9,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length
 
 from skl2emg._compute import FloatArray
-from skl2emg._engine import POSITIVE, one_of
+from skl2emg._engine import POSITIVE, one_of, with_shared_parameters
 from skl2emg._io import Source
 from skl2emg._models._blending import Contest, default_choice
 from skl2emg._models._feature_sets import GAUSSIAN_PLAN, Blend, fixed_scale_first
@@ -44,53 +44,75 @@ class _HeldOutErrors:
         return float(-self._n_effective * logs.mean() / 2)
 
 
+@with_shared_parameters
 class SREMDRegressor(MultiOutputMixin, RegressorMixin, Preset):
-    """Predict one or several numbers from each image, such as a grain size or a degree of damage.
+    """Predict one or more numbers from each image, such as a grain size or a degree of damage.
 
-    It sees images as `SREMDClassifier` does, and fits ridge regression on a blend of their kernels.
-    Held-out training images choose the ridge and the blend.
+    The model measures the texture of each image as `SREMDClassifier` does, which gives several
+    kernels: measures of how similar two images are. It fits ridge regression on a weighted sum of
+    the kernels, called a blend. The blend and the strength of the regularisation are chosen on
+    held-out training images. All images should be at one magnification.
 
     Parameters
     ----------
     alpha : float or "auto", default="auto"
-        The ridge, for a kernel with a unit diagonal. ``"auto"`` learns one from 0.001 to 1.
+        The strength of the regularisation, on a scale where the similarity of an image to itself is
+        1. ``"auto"`` learns a value from 0.001 to 1.
     network : str or path, optional
-        A pretrained network, such as ``"facebook/dinov2-small"``, whose Gaussians join the blend.
-        ``blend`` then names only the hand-made part. See :ref:`networks`.
+        A pretrained network, such as ``"facebook/dinov2-small"``, whose features are used beside
+        the built-in ones. ``blend`` then applies only to the built-in features. It needs the
+        ``networks`` extra; see :ref:`networks`.
     blend : str, default="auto"
-        As in `SREMDClassifier`. ``"auto"`` starts from ``"fixed-scale"``, because many quantities
-        change with magnification.
+        How to weigh the kinds of descriptor, by the names in `SREMDClassifier`. ``"auto"`` averages
+        the blends by how well they predict. It starts from ``"fixed-scale"``, because many
+        quantities change with magnification.
     max_side : int or None, default=512
-        As in `SREMDClassifier`.
+        Limits the cost of large images. All images are shrunk by one common factor, which brings
+        the longest side of the median training image within this many pixels. An image that still
+        has more than four times the area of such a square is sampled by nine windows. None uses
+        every image whole, at its own size.
     channel_order, channel_axis, intensity_range
-        As in `RawFeatureBank`.
+        See :doc:`/guide/inputs`.
     random_state : int, RandomState or None, default=0
-        Seeds the samples.
+        Seeds the random samples of images and of patches.
     n_jobs, memory, verbose, device
         See :ref:`running`.
 
     Attributes
     ----------
-    held_out_prediction_ : array of the shape of y
-        Each training image's prediction, from a regression without it or its group.
+    held_out_prediction_ : array of shape (n_training,) or (n_training, n_targets)
+        The prediction for each training image, from a regression that left out that image or its
+        group. Compare it with y to estimate the error on new images.
     alpha_ : float
-        The ridge that is used.
-    blend_, weights_, pipelines_, zoom_, n_bands_
-        As in `SREMDClassifier`.
+        The strength of the regularisation in use.
+    blend_ : str
+        The name of the blend with the largest share. If it needs colour, grey images get another.
+    weights_ : dict of float
+        The weight of each kernel, by name.
+    pipelines_ : dict of Pipeline
+        The fitted steps that compute the features of each kernel, by name.
+    n_bands_ : int
+        The number of bands of the training images.
+    zoom_ : float
+        The factor by which every image is shrunk, because of ``max_side``.
 
     See Also
     --------
-    ImageVectorizer : Features for any other regressor.
+    ImageVectorizer : Gives features for any other regressor.
+    SREMDClassifier : Predicts classes from the same features.
 
     Examples
     --------
+    Learn the grain size of random fields, and check R² on ten new ones.
+
     >>> import numpy as np
     >>> from scipy.ndimage import gaussian_filter
     >>> from skl2emg import SREMDRegressor
     >>> rng = np.random.default_rng(0)
     >>> sizes = rng.uniform(1, 3, 40)
     >>> fields = [gaussian_filter(rng.random((64, 64)), size) for size in sizes]
-    >>> SREMDRegressor().fit(fields[:30], sizes[:30]).score(fields[30:], sizes[30:]) > 0.9
+    >>> model = SREMDRegressor().fit(fields[:30], sizes[:30])
+    >>> model.score(fields[30:], sizes[30:]) > 0.9
     True
     """
 
@@ -137,14 +159,16 @@ class SREMDRegressor(MultiOutputMixin, RegressorMixin, Preset):
         Parameters
         ----------
         X : list of images
-            Arrays, paths, PIL images or `MaskedImage` objects: grey, colour or multi-band.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         y : array of shape (n_images,) or (n_images, n_targets)
-            The numbers, in any units.
+            The numbers to predict, in any units.
         sample_weight : array of shape (n_images,), optional
             The weight of each image's squared error. An image of weight 0 is left out.
         groups : array of shape (n_images,), optional
-            Which part, slide or scene each image came from. The choice of the ridge and the blend,
-            and ``held_out_prediction_``, then hold out whole groups.
+            The specimen, slide or scene that each image came from. Give it when several images come
+            from one. Whole groups are then held out to choose ``alpha_`` and the blend, and to
+            compute ``held_out_prediction_``.
 
         Returns
         -------
@@ -191,17 +215,18 @@ class SREMDRegressor(MultiOutputMixin, RegressorMixin, Preset):
         return float(np.exp(shares @ np.log(_ALPHAS)))
 
     def predict(self, X: Any) -> FloatArray:
-        """Return the numbers of each image.
+        """Predict the numbers of each image.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
 
         Returns
         -------
         array of shape (n_images,) or (n_images, n_targets)
-            As y was in `fit`.
+            The predictions, with the same columns and units as y had in `fit`.
         """
         values = self._evaluate(X)
         return values.reshape(len(values), *self.held_out_prediction_.shape[1:])

@@ -14,19 +14,24 @@ from skl2emg._engine import integer
 
 
 class PerClassSplit(BaseCrossValidator):
-    """Random splits with the same number of training images in every class.
+    """Split images at random, with the same number of training images in every class.
 
-    With ``groups``, such as the specimen that each tile was cut from, no group is on both sides of
-    a split. The images that a training group has beyond ``n_train`` are then left out.
+    Use it as ``cv=`` in scikit-learn, to find how well a model learns from a given number of
+    labels. Each split is drawn independently, so an image may be tested in several splits.
+
+    `split` also takes ``groups``, such as the specimen that each tile was cut from. No group is
+    then on both sides of a split. If the training groups hold more than ``n_train`` images of a
+    class, the extra images are left out of that split.
 
     Parameters
     ----------
     n_train : int
-        The training images of each class.
+        The number of training images in each class.
     n_splits : int, default=5
         The number of splits.
     n_test : int, optional
-        The most test images of each class. By default, all the rest.
+        The greatest number of test images in each class. By default, all the remaining images are
+        tested.
     random_state : int, RandomState or None, default=0
         Seeds the splits.
 
@@ -37,9 +42,12 @@ class PerClassSplit(BaseCrossValidator):
     Examples
     --------
     >>> from skl2emg import PerClassSplit
-    >>> train, test = next(PerClassSplit(2).split(range(9), list("aaaabbbbb")))
-    >>> len(train), len(test)
-    (4, 5)
+    >>> labels = ["a"] * 4 + ["b"] * 5
+    >>> train, test = next(PerClassSplit(n_train=2).split(range(9), labels))
+    >>> [labels[index] for index in train]
+    ['a', 'a', 'b', 'b']
+    >>> len(test)
+    5
     """
 
     # Under metadata routing, groups come here without being asked for.
@@ -71,21 +79,24 @@ class PerClassSplit(BaseCrossValidator):
     def split(
         self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Iterator[tuple[IntArray, IntArray]]:
-        """Draw the splits.
+        """Generate the indices of the training and the test images of each split.
 
         Parameters
         ----------
         X : list of length n_images
-            Only its length is used.
+            The images. Only their number is used.
         y : array of shape (n_images,)
-            Class labels.
+            The class of each image. It is required.
         groups : array of shape (n_images,), optional
-            Images of one group stay on one side. A group may hold several classes.
+            The group of each image. A whole group stays on one side of a split. It may hold images
+            of several classes.
 
         Yields
         ------
-        train, test : arrays of int
-            Sorted indices. Both hold every class.
+        train : array of int
+            The sorted indices of the training images, ``n_train`` from each class.
+        test : array of int
+            The sorted indices of the test images, at least one from each class.
         """
         sizes = self.n_train, self.n_splits, 1 if self.n_test is None else self.n_test
         if y is None or not all(map(integer(1).holds, sizes)):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from skl2emg._compute import FloatArray, IntArray
-from skl2emg._engine import ArrayStep, integer, one_of, single_threaded
+from skl2emg._engine import ArrayStep, integer, one_of, single_threaded, with_shared_parameters
 from skl2emg._io import Source
 from skl2emg._models._blending import list_choices
 from skl2emg._models._feature_sets import GAUSSIAN_PLAN, N_SCORED_VIEWS, Blend, fixed_scale_first
@@ -46,29 +46,39 @@ def _principal_axes(kernel: FloatArray, n_components: int) -> tuple[FloatArray, 
     return dual, np.pad(values / n_images, (0, n_missing))
 
 
+@with_shared_parameters
 class ImageVectorizer(ArrayStep, Preset):
-    """Turn each image into a short vector, for clustering, UMAP or any model. It needs no labels.
+    """Turn each image into a short vector, for clustering, UMAP or any other model.
 
-    It sees images as `SREMDClassifier` does. The vectors are the principal components of that
-    blend of kernels, so their Euclidean distances say how unlike two images are. They are learned
-    from at most 2,000 of the images, and beyond that, time is linear in their number.
+    It needs no labels. It measures the texture of each image as `SREMDClassifier` does, which gives
+    a kernel: a measure of how similar two images are. The vectors are the principal components of
+    that kernel, so the Euclidean distance between two vectors says how much their images differ.
+
+    The components are learned from at most 2,000 of the images. Beyond that, the time is linear in
+    the number of images.
 
     Parameters
     ----------
     n_components : int, default=64
-        The length of a vector. With no more training images than that, the last entries are 0.
+        The length of each vector. If there are no more training images than this, the last entries
+        are 0.
     network : str or path, optional
-        A pretrained network, such as ``"facebook/dinov2-small"``, whose Gaussians join the blend.
-        ``blend`` then names only the hand-made part. See :ref:`networks`.
+        A pretrained network, such as ``"facebook/dinov2-small"``, whose features are used beside
+        the built-in ones. ``blend`` then applies only to the built-in features. It needs the
+        ``networks`` extra; see :ref:`networks`.
     blend : str, default="auto"
-        As in `SREMDClassifier`. ``"auto"`` is ``"fixed-scale"``, which keeps fine and coarse
-        grains apart. With ``"texture"``, magnification matters less.
+        How to weigh the kinds of descriptor, by the names in `SREMDClassifier`. ``"auto"`` is
+        ``"fixed-scale"``, which keeps fine and coarse grains apart. With ``"texture"``,
+        magnification matters less.
     max_side : int or None, default=512
-        As in `SREMDClassifier`.
+        Limits the cost of large images. All images are shrunk by one common factor, which brings
+        the longest side of the median training image within this many pixels. An image that still
+        has more than four times the area of such a square is sampled by nine windows. None uses
+        every image whole, at its own size.
     channel_order, channel_axis, intensity_range
-        As in `RawFeatureBank`.
+        See :doc:`/guide/inputs`.
     random_state : int, RandomState or None, default=0
-        Seeds the samples.
+        Seeds the random samples of images and of patches.
     n_jobs, memory, verbose, device
         See :ref:`running`.
 
@@ -76,23 +86,37 @@ class ImageVectorizer(ArrayStep, Preset):
     ----------
     explained_variance_ : array of shape (n_components,)
         The variance of each entry over the training images, in descending order.
-    blend_, weights_, pipelines_, zoom_, n_bands_
-        As in `SREMDClassifier`. Colours count if nine in ten training images have them. A grey
-        image then gets the vector that its texture would probably have in colour.
+    blend_ : str
+        The name of the blend with the largest share. If it needs colour, grey images get another.
+    weights_ : dict of float
+        The weight of each kernel, by name.
+    pipelines_ : dict of Pipeline
+        The fitted steps that compute the features of each kernel, by name.
+    n_bands_ : int
+        The number of bands of the training images.
+    zoom_ : float
+        The factor by which every image is shrunk, because of ``max_side``.
 
     See Also
     --------
-    ImageRetriever : Finds the nearest images to a query.
-    SREMDNystroem : The same idea for your own pipeline of mixtures.
+    ImageRetriever : Finds the images that are nearest to a query.
+    SREMDNystroem : Gives such vectors for the mixtures of your own Pipeline.
+
+    Notes
+    -----
+    Colour is used if at least nine in ten training images have it. A grey image then gets the
+    vector that its texture would probably have in colour.
 
     Examples
     --------
+    Clustering the vectors recovers the three materials exactly.
+
     >>> from sklearn.cluster import KMeans
     >>> from sklearn.metrics import adjusted_rand_score
     >>> from skl2emg import ImageVectorizer
     >>> from skl2emg.datasets import load_textures
     >>> tiles, labels = load_textures(128)
-    >>> vectors = ImageVectorizer(8).fit_transform(tiles)
+    >>> vectors = ImageVectorizer(n_components=8).fit_transform(tiles)
     >>> vectors.shape
     (48, 8)
     >>> adjusted_rand_score(labels, KMeans(3, random_state=0).fit_predict(vectors))
@@ -135,14 +159,15 @@ class ImageVectorizer(ArrayStep, Preset):
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the axes.
+        """Learn the principal components from the images.
 
         Parameters
         ----------
         X : list of images
-            Arrays, paths, PIL images or `MaskedImage` objects: grey, colour or multi-band.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -154,19 +179,20 @@ class ImageVectorizer(ArrayStep, Preset):
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> FloatArray:
-        """Learn the axes, and return the vectors of the same images.
+        """Learn the principal components, and compute the vectors of the same images.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
         array of shape (n_images, n_components)
-            The same as `transform` gives.
+            One vector for each image, the same as `transform` gives.
         """
         self._validate()
         sources = self._sources(X)
@@ -179,17 +205,18 @@ class ImageVectorizer(ArrayStep, Preset):
         return self._by_own_head(vectors, training, order)
 
     def transform(self, X: Any) -> FloatArray:
-        """Return the vector of each image.
+        """Compute the vector of each image.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
 
         Returns
         -------
         array of shape (n_images, n_components)
-            The vectors.
+            One vector for each image.
         """
         return self._evaluate(X)
 

@@ -76,6 +76,13 @@ def unvectorize(vectors: ArrayLike) -> FloatArray:
     See Also
     --------
     vectorize : The inverse.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import unvectorize, vectorize
+    >>> unvectorize(vectorize([[1, 2], [2, 3]]))
+    array([[1., 2.],
+           [2., 3.]])
     """
     vectors = np.asarray(vectors, float)
     n = side_of(vectors.shape[-1])

@@ -115,37 +115,46 @@ def _solve_one(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> tuple
 
 
 def sr_emd(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> float:
-    """Return the sparse-representation Earth Mover's Distance, exactly.
+    """Compute the sparse-representation Earth Mover's Distance (SR-EMD).
 
-    The value is the minimum over flows ``Z >= 0`` of::
-
-        <cost, Z> + (|a - Z 1|^2 + |b - Z^T 1|^2) / (2 lam)
-
-    which is the poster's objective divided by ``lam``. For equal totals it tends to the EMD as
-    ``lam`` goes to 0, and is the EMD once ``lam * cost`` is lost in the weights' rounding.
-    Mass that is too costly to move is left where it is, which is what makes it robust.
+    Think of ``a`` as heaps of earth, and of ``b`` as holes. The ordinary Earth Mover's Distance
+    (EMD) is the least cost of moving all the earth into the holes. SR-EMD may leave earth where it
+    is, and pays a penalty for that instead. So a heap that is very costly to move, such as an
+    outlier, has a limited effect on the distance.
 
     Parameters
     ----------
     a : array of shape (n,)
-        Non-negative weights. Totals that are both 1 up to float32 rounding are made exactly 1.
+        The first set of weights, none of them negative. If both sets sum to 1 up to float32
+        rounding, they are scaled to sum to exactly 1.
     b : array of shape (m,)
-        Non-negative weights.
+        The second set of weights, none of them negative.
     cost : array of shape (n, m)
-        Non-negative costs.
+        The cost of moving one unit of weight from each entry of ``a`` to each entry of ``b``. No
+        cost may be negative.
     lam : float
-        How freely the marginals may be missed. A route is unused once
+        How readily weight is left unmatched. It must be positive. Nothing moves from i to j once
         ``lam * cost[i, j] >= a[i] + b[j]``.
 
     Returns
     -------
     float
-        The distance.
+        The distance, in the units of the costs.
 
     See Also
     --------
     sr_emd_plan : The optimal flows.
     MixtureDistance : SR-EMD between all pairs of two lists of mixtures.
+
+    Notes
+    -----
+    The value is the exact minimum, over all (n, m) flows ``Z >= 0``, of::
+
+        <cost, Z> + (|a - Z 1|^2 + |b - Z^T 1|^2) / (2 lam)
+
+    This is the objective of the reference, divided by ``lam``. If ``a`` and ``b`` have the same
+    total, it tends to the EMD as ``lam`` goes to 0. It equals the EMD once ``lam * cost`` is
+    smaller than the rounding error of the weights.
 
     References
     ----------
@@ -154,6 +163,8 @@ def sr_emd(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> float:
 
     Examples
     --------
+    With a tiny ``lam``, half of the weight moves at a cost of 1, and half at a cost of 3.
+
     >>> from skl2emg import sr_emd
     >>> round(sr_emd([0.5, 0.5], [1.0], [[1.0], [3.0]], lam=1e-6), 4)
     2.0
@@ -162,24 +173,42 @@ def sr_emd(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> float:
 
 
 def sr_emd_plan(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> FloatArray:
-    """Return the optimal flows of `sr_emd`, which are also its gradient by the costs.
+    """Find the flows of weight at which `sr_emd` reaches its minimum.
+
+    The flows say which entries are matched with which. They are also the gradient of `sr_emd` with
+    respect to the costs.
 
     Parameters
     ----------
-    a, b, cost, lam
-        As in `sr_emd`.
+    a : array of shape (n,)
+        The first set of weights, none of them negative.
+    b : array of shape (m,)
+        The second set of weights, none of them negative.
+    cost : array of shape (n, m)
+        The cost of moving one unit of weight from each entry of ``a`` to each entry of ``b``.
+    lam : float
+        How readily weight is left unmatched, as in `sr_emd`.
 
     Returns
     -------
     array of shape (n, m)
-        The flows, of which at most n + m - 1 are not zero.
+        The weight that moves from each entry of ``a`` to each entry of ``b``. At most n + m - 1 of
+        the flows are not zero.
 
     See Also
     --------
-    sr_emd : The value of these flows.
+    sr_emd : The distance that these flows give.
+
+    References
+    ----------
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013.
 
     Examples
     --------
+    The second weight is too costly to move, so it stays where it is. The first sends more than its
+    0.5, which makes up for part of the shortfall.
+
     >>> from skl2emg import sr_emd_plan
     >>> sr_emd_plan([0.5, 0.5], [1.0], [[1.0], [30.0]], lam=0.1).round(2)
     array([[0.7],

@@ -1,6 +1,11 @@
-"""The geometry of Gaussians, on batches, in float64.
+"""The mathematics of Gaussians: distances between them, their vector forms, and their algebra.
 
-Means have shape (..., n). Covariances have shape (..., n, n), or (..., n) for their diagonals.
+You do not need this module to use the estimators. It holds the definitions that they are tested
+against, for use on Gaussians of your own.
+
+Every function works on batches, in float64. Means have the shape (..., n). Covariances have the
+shape (..., n, n), or (..., n) if only their diagonals are given. Numbers of equations and theorems
+refer to the L2EMG paper, which `embed` cites.
 """
 
 from skl2emg._numerics import unvectorize, vectorize

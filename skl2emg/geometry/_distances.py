@@ -26,27 +26,43 @@ DEFAULT_THETA = 0.4
 
 @dataclass(frozen=True, eq=False)
 class GroundDistance:
-    """A distance between Gaussians: `spd_distance` or `product_distance`, with its parameter.
+    """A distance between Gaussians, together with its parameter.
+
+    SR-EMD compares two mixtures by moving weight between their components. The cost of a move is
+    this distance, called the ground distance. Fitted steps such as `skl2emg.MixtureDistance` hold
+    one in ``metric_``.
+
+    To measure distances yourself, call `pairwise`. The other methods are its stages, for code that
+    compares the same Gaussians many times.
 
     Parameters
     ----------
     ground : {"spd", "product"}, default="spd"
-        d(M) or d(theta).
+        Which distance to use: `~skl2emg.geometry.spd_distance`, also written d(M), or
+        `~skl2emg.geometry.product_distance`, also written d(theta).
     theta : float, optional
-        For ``"product"``; 0.4 by default.
+        For ``"product"``, the weight of the covariances against the means, from 0 to 1. By default
+        it is 0.4.
     matrix : array of shape (n + 1, n + 1), optional
-        For ``"spd"``, the positive definite M; the identity by default.
+        For ``"spd"``, the symmetric positive definite matrix M. By default it is the identity.
 
     See Also
     --------
-    spd_distance : The formula of d(M).
-    product_distance : The formula of d(theta).
+    skl2emg.geometry.spd_distance : The formula of d(M).
+    skl2emg.geometry.product_distance : The formula of d(theta).
     skl2emg.SREMDMetricLearner : Learns M or theta from labels.
+
+    References
+    ----------
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013.
 
     Examples
     --------
+    Compare a standard normal with two Gaussians of the same variance, whose means are 3 and 0.
+
     >>> from skl2emg.geometry import GroundDistance
-    >>> distance = GroundDistance("product", 0.5)
+    >>> distance = GroundDistance("product", theta=0.5)
     >>> distance.pairwise(([[0.0]], [[1.0]]), ([[3.0], [0.0]], [[1.0], [1.0]]))
     array([[1.5, 0. ]])
     """
@@ -83,7 +99,7 @@ class GroundDistance:
 
     @property
     def weight(self) -> float:
-        """The weight of the Euclidean term: theta, or 1 for d(M)."""
+        """The weight of the term that compares matrix logarithms: theta, or 1 for ``"spd"``."""
         if self.ground == "spd":
             return 1.0
         return DEFAULT_THETA if self.theta is None else self.theta
@@ -111,7 +127,7 @@ class GroundDistance:
         return vectorize(basis.T @ logs @ basis * scales)
 
     def prepare(self, means: FloatArray, covariances: FloatArray) -> Prepared:
-        """Do once for each Gaussian the work that does not depend on its partner.
+        """Do the part of the work that depends on one Gaussian only, such as its logarithm.
 
         Parameters
         ----------
@@ -123,7 +139,7 @@ class GroundDistance:
         Returns
         -------
         object
-            What `costs` and `terms` take.
+            The prepared set of Gaussians, to pass to `costs` or `terms`.
         """
         n = means.shape[1]
         if self.ground == "product" and covariances.ndim == 2:
@@ -136,7 +152,7 @@ class GroundDistance:
         return Prepared(self.from_logs(logs), packed=means[:, :0], n_features=n)
 
     def terms(self, a: Prepared, b: Prepared) -> tuple[FloatArray, FloatArray]:
-        """Return the two terms of d(theta), before they are weighted.
+        """Compute the two terms of the ``"product"`` distance, before theta weighs them.
 
         Parameters
         ----------
@@ -146,16 +162,16 @@ class GroundDistance:
         Returns
         -------
         mahalanobis : array of shape (K1, K2)
-            The means' term.
+            The distance between the means, in units of the two Gaussians' average covariance.
         frobenius : array of shape (K1, K2)
-            The covariances' term.
+            The distance between the logarithms of the covariances.
         """
         squares, _ = pooled_mahalanobis(a.packed, b.packed, a.n_features)
         # The squares are for the sum of the covariances, which is twice their mean.
         return np.sqrt(2 * squares), euclidean(a.points, b.points)
 
     def costs(self, a: Prepared, b: Prepared) -> FloatArray:
-        """Return the distances between two prepared sets of Gaussians.
+        """Measure the distances between two prepared sets of Gaussians.
 
         Parameters
         ----------
@@ -165,7 +181,7 @@ class GroundDistance:
         Returns
         -------
         array of shape (K1, K2)
-            The distances.
+            The distance from each Gaussian of the first set to each Gaussian of the second.
         """
         if self.weight == 1:
             return euclidean(a.points, b.points)
@@ -173,17 +189,18 @@ class GroundDistance:
         return self.weight * frobenius + (1 - self.weight) * mahalanobis
 
     def pairwise(self, first: GaussiansLike, second: GaussiansLike) -> FloatArray:
-        """Return the distance between every Gaussian of one set and every Gaussian of another.
+        """Measure the distance from each Gaussian of one set to each Gaussian of another.
 
         Parameters
         ----------
-        first, second : (means, covariances)
-            Means of shape (K, n), and covariances of shape (K, n, n) or (K, n).
+        first, second : tuple of (means, covariances)
+            Two sets, of K1 and K2 Gaussians. The means of a set have the shape (K, n). Its
+            covariances have the shape (K, n, n), or (K, n) for their diagonals.
 
         Returns
         -------
         array of shape (K1, K2)
-            The distances.
+            The distance from each Gaussian of the first set to each Gaussian of the second.
         """
         means_a, covariances_a = check_gaussians(*first)
         means_b, covariances_b = check_gaussians(*second)
@@ -211,30 +228,44 @@ def _positive_diagonals(covariances: FloatArray) -> FloatArray:
 def spd_distance(
     first: GaussiansLike, second: GaussiansLike, matrix: FloatArray | None = None
 ) -> FloatArray:
-    """Return d(M) between every Gaussian of one set and every Gaussian of another.
+    """Measure distances between Gaussians by the logarithms of their moment matrices.
 
-    ``d(M) = sqrt(tr(D^T M D))``, where ``D = log P1 - log P2`` and
-    ``P = |Sigma|^(-1/(n+1)) [Sigma + mu mu^T, mu; mu^T, 1]``.
+    Each Gaussian becomes one symmetric positive definite (SPD) matrix, which holds both its mean mu
+    and its covariance Sigma::
+
+        P = |Sigma|^(-1/(n+1)) [Sigma + mu mu^T, mu; mu^T, 1]
+
+    With ``D = log P1 - log P2``, the distance is ``d(M) = sqrt(tr(D^T M D))``. This is the default
+    ground distance of SR-EMD.
 
     Parameters
     ----------
-    first, second : (means, covariances)
-        Means of shape (K, n), and covariances of shape (K, n, n) or (K, n).
+    first, second : tuple of (means, covariances)
+        Two sets, of K1 and K2 Gaussians. The means of a set have the shape (K, n). Its covariances
+        have the shape (K, n, n), or (K, n) for their diagonals.
     matrix : array of shape (n + 1, n + 1), optional
-        The positive definite M; the identity by default.
+        The symmetric positive definite matrix M, which weighs the features. By default it is the
+        identity.
 
     Returns
     -------
     array of shape (K1, K2)
-        The distances.
+        The distance from each Gaussian of the first set to each Gaussian of the second.
 
     See Also
     --------
-    product_distance : A distance that weighs means against covariances.
-    GroundDistance : Either distance, with its parameter, as one object.
+    product_distance : A distance with separate terms for the means and the covariances.
+    skl2emg.GroundDistance : Holds either distance and its parameter, as one object.
+
+    References
+    ----------
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013.
 
     Examples
     --------
+    Compare a standard normal with itself, and with a copy that is shifted by 1.
+
     >>> from skl2emg.geometry import spd_distance
     >>> spd_distance(([[0.0]], [[1.0]]), ([[0.0], [1.0]], [[1.0], [1.0]])).round(2)
     array([[0.  , 1.36]])
@@ -245,30 +276,41 @@ def spd_distance(
 def product_distance(
     first: GaussiansLike, second: GaussiansLike, theta: float = DEFAULT_THETA
 ) -> FloatArray:
-    """Return d(theta) between every Gaussian of one set and every Gaussian of another.
+    """Measure distances between Gaussians as a weighted sum over means and covariances.
 
-    ``d(theta) = (1 - theta) sqrt(u^T ((S1 + S2) / 2)^-1 u) + theta |log S1 - log S2|_F``, where u
-    is the difference of the means.
+    Let u be the difference of the means, and let S1 and S2 be the covariances. The distance is::
+
+        d(theta) = (1 - theta) sqrt(u^T ((S1 + S2) / 2)^-1 u) + theta |log S1 - log S2|_F
+
+    The first term is a Mahalanobis distance, and the second is a Frobenius norm.
 
     Parameters
     ----------
-    first, second : (means, covariances)
-        Means of shape (K, n), and covariances of shape (K, n, n) or (K, n).
+    first, second : tuple of (means, covariances)
+        Two sets, of K1 and K2 Gaussians. The means of a set have the shape (K, n). Its covariances
+        have the shape (K, n, n), or (K, n) for their diagonals.
     theta : float, default=0.4
-        The weight of the covariances' term, from 0 to 1.
+        The weight of the covariances: from 0 for the means alone to 1 for the covariances alone.
 
     Returns
     -------
     array of shape (K1, K2)
-        The distances.
+        The distance from each Gaussian of the first set to each Gaussian of the second.
 
     See Also
     --------
-    spd_distance : A distance between the Gaussians' positive definite matrices.
-    GroundDistance : Either distance, with its parameter, as one object.
+    spd_distance : A distance that puts the mean and the covariance into one matrix.
+    skl2emg.GroundDistance : Holds either distance and its parameter, as one object.
+
+    References
+    ----------
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013.
 
     Examples
     --------
+    The means are 5 standard deviations apart, and their term has the weight 0.8.
+
     >>> from skl2emg.geometry import product_distance
     >>> product_distance(([[0.0]], [[1.0]]), ([[5.0]], [[1.0]]), theta=0.2)
     array([[4.]])

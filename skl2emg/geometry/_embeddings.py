@@ -60,16 +60,19 @@ def _free_entries(n: int) -> tuple[IntArray, IntArray]:
 
 
 def embed(means: ArrayLike, covariances: ArrayLike, embedding: str = "auto") -> FloatArray:
-    """Embed Gaussians in a vector space.
+    """Turn Gaussians into vectors that can be averaged, and compared by Euclidean distance.
 
-    With ``A = [Z, mu; 0, 1]`` from `to_affine`, and ``P = A A^T``:
+    A Gaussian with mean mu and covariance Sigma is first written as the matrix
+    ``A = [Z, mu; 0, 1]`` of `to_affine`, where ``Sigma = Z Z^T``. Let ``P = A A^T``. The first
+    three rows below are the L2EMG embeddings, and the others are the baselines that they are
+    compared with.
 
     ================= ============================================= =====================
     embedding         vector                                        length
     ================= ============================================= =====================
     ``"ie-left"``     log(A A^T) / 2 (Eq. 22)                       (n + 1)(n + 2) / 2
     ``"ie-right"``    log(A^T A) / 2 (Eq. 23)                       (n + 1)(n + 2) / 2
-    ``"de"``          log(A) (Eq. 21)                               n (n + 3) / 2, or 2 n
+    ``"de"``          log(A) (Eq. 21)                               n (n + 3) / 2
     ``"covariance"``  log(Sigma), as in L2ECM                       n (n + 1) / 2
     ``"skovgaard"``   mu, Sigma                                     n (n + 3) / 2
     ``"amari"``       mu, Sigma + mu mu^T                           n (n + 3) / 2
@@ -79,7 +82,8 @@ def embed(means: ArrayLike, covariances: ArrayLike, embedding: str = "auto") -> 
     ``"lovric-loge"`` the logarithm of ``"lovric"``                 (n + 1)(n + 2) / 2
     ================= ============================================= =====================
 
-    Triangles are listed row by row, and symmetric matrices go through `vectorize`.
+    For diagonal covariances, ``"de"`` has the length 2 n. A triangular matrix is listed row by row,
+    and a symmetric matrix is flattened by `vectorize`.
 
     Parameters
     ----------
@@ -88,17 +92,19 @@ def embed(means: ArrayLike, covariances: ArrayLike, embedding: str = "auto") -> 
     covariances : array of shape (..., n, n) or (..., n)
         Positive definite covariances, or their diagonals.
     embedding : str, default="auto"
-        ``"auto"`` is ``"ie-left"`` for full covariances and ``"de"`` for diagonals.
+        A name from the table. ``"auto"`` is ``"ie-left"`` for full covariances, and ``"de"`` for
+        diagonal ones.
 
     Returns
     -------
     array of shape (..., length)
-        Float64 vectors. Batches of hundreds take a faster logarithm, which is right to 1e-8.
+        One float64 vector for each Gaussian. Batches of hundreds use a faster logarithm, which is
+        accurate to 1e-8.
 
     See Also
     --------
-    unembed : The inverse.
-    skl2emg.LogEuclideanEmbedder : The same for the Gaussians of images, in float32 and faster.
+    unembed : Turns the vectors back into Gaussians.
+    skl2emg.LogEuclideanEmbedder : Does the same for the patches of images, in float32 and faster.
 
     References
     ----------
@@ -107,6 +113,8 @@ def embed(means: ArrayLike, covariances: ArrayLike, embedding: str = "auto") -> 
 
     Examples
     --------
+    With a variance of 1, the direct embedding holds log(sigma) = 0 and the mean.
+
     >>> from skl2emg.geometry import embed
     >>> embed([3.0], [1.0], "de")
     array([0., 3.])
@@ -153,18 +161,20 @@ def _from_second_moments(matrices: FloatArray) -> Gaussians:
 def unembed(
     vectors: ArrayLike, embedding: str = "auto", covariance_type: str = "full"
 ) -> Gaussians:
-    """Invert `embed`.
+    """Turn vectors from `embed` back into Gaussians.
 
-    Vectors of length (n + 1)(n + 2) / 2 have one number to spare, so most of them, averages
-    included, embed no Gaussian. They are projected along the scale: the matrix is multiplied by
-    the one number that gives it the right corner. ``"covariance"`` keeps no mean, and gives zeros.
+    The embeddings of length (n + 1)(n + 2) / 2 have one more number than a Gaussian has parameters.
+    So most such vectors, including averages of embedded Gaussians, match no Gaussian exactly. Their
+    matrix is then multiplied by the one factor that gives it the right entry in its last corner.
+
+    ``"covariance"`` does not keep the means, so they are returned as zeros.
 
     Parameters
     ----------
     vectors : array of shape (..., length)
         Embedded Gaussians.
     embedding : str, default="auto"
-        As in `embed`.
+        The name that was given to `embed`.
     covariance_type : {"full", "diag"}, default="full"
         The form of the covariances that were embedded, and of those returned.
 
@@ -177,7 +187,7 @@ def unembed(
 
     See Also
     --------
-    embed : The embeddings' definitions.
+    embed : Defines the embeddings.
 
     Examples
     --------

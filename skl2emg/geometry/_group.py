@@ -28,7 +28,10 @@ def bordered(block: FloatArray, right: FloatArray, bottom: FloatArray | float) -
 
 
 def to_affine(means: ArrayLike, covariances: ArrayLike) -> FloatArray:
-    """Map Gaussians to the matrix group A+(n + 1): the inverse of Eq. 5.
+    """Write each Gaussian as the matrix of the affine map that produces it.
+
+    The map ``x -> Z x + mean`` turns a standard normal into the Gaussian. Its matrices form the
+    group that the L2EMG paper calls A+(n + 1). This function is the inverse of the paper's Eq. 5.
 
     Parameters
     ----------
@@ -44,7 +47,7 @@ def to_affine(means: ArrayLike, covariances: ArrayLike) -> FloatArray:
 
     See Also
     --------
-    from_affine : The inverse.
+    from_affine : Turns the matrices back into Gaussians.
 
     Examples
     --------
@@ -58,23 +61,29 @@ def to_affine(means: ArrayLike, covariances: ArrayLike) -> FloatArray:
 
 
 def from_affine(matrices: ArrayLike) -> Gaussians:
-    """Map matrices of the group A+(n + 1) to Gaussians (Eq. 5).
+    """Turn the matrices of affine maps back into Gaussians (Eq. 5).
 
     Parameters
     ----------
     matrices : array of shape (..., n + 1, n + 1)
-        ``[Z, mean; 0, 1]``.
+        Matrices of the form ``[Z, mean; 0, 1]``.
 
     Returns
     -------
     means : array of shape (..., n)
         The means.
     covariances : array of shape (..., n, n)
-        ``Z Z^T``.
+        The covariances, which are ``Z Z^T``.
 
     See Also
     --------
-    to_affine : The inverse.
+    to_affine : Makes such matrices from Gaussians.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import from_affine
+    >>> from_affine([[2.0, 3.0], [0.0, 1.0]])
+    (array([3.]), array([[4.]]))
     """
     matrices = np.asarray(matrices, float)
     factors = matrices[..., :-1, :-1]
@@ -82,12 +91,14 @@ def from_affine(matrices: ArrayLike) -> Gaussians:
 
 
 def affine_log(matrices: ArrayLike) -> FloatArray:
-    """Map matrices of the group A+(n + 1) to its Lie algebra (Theorem 3).
+    """Take the matrix logarithm of affine maps (Theorem 3).
+
+    The logarithms form a vector space, which is the Lie algebra of the group A+(n + 1).
 
     Parameters
     ----------
     matrices : array of shape (..., n + 1, n + 1)
-        Upper triangular matrices with a positive diagonal.
+        Upper triangular matrices with a positive diagonal, as `to_affine` returns them.
 
     Returns
     -------
@@ -97,6 +108,13 @@ def affine_log(matrices: ArrayLike) -> FloatArray:
     See Also
     --------
     affine_exp : The inverse.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import affine_log
+    >>> affine_log([[1.0, 3.0], [0.0, 1.0]]).round(6)
+    array([[0., 3.],
+           [0., 0.]])
     """
     matrices = np.asarray(matrices, float)
     positive = np.isfinite(matrices).all() and (diagonal_of(matrices) > 0).all()
@@ -106,28 +124,35 @@ def affine_log(matrices: ArrayLike) -> FloatArray:
 
 
 def affine_exp(matrices: ArrayLike) -> FloatArray:
-    """Map matrices of the Lie algebra to the group A+(n + 1) (Theorem 3).
+    """Take the matrix exponential, which turns logarithms back into affine maps (Theorem 3).
 
     Parameters
     ----------
     matrices : array of shape (..., n + 1, n + 1)
-        Upper triangular matrices whose last row is zero.
+        Upper triangular matrices whose last row is zero, as `affine_log` returns them.
 
     Returns
     -------
     array of shape (..., n + 1, n + 1)
-        Their exponentials.
+        Their exponentials, which have the form ``[Z, mean; 0, 1]``.
 
     See Also
     --------
     affine_log : The inverse.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import affine_exp
+    >>> affine_exp([[0.0, 3.0], [0.0, 0.0]]).round(6)
+    array([[1., 3.],
+           [0., 1.]])
     """
     # Rounding could leave something below the diagonal, which `affine_log` would refuse.
     return np.triu(expm(np.asarray(matrices, float)))
 
 
 def identity(n: int) -> Gaussians:
-    """Return the group's identity, the standard normal.
+    """Return the standard normal, which leaves any Gaussian unchanged under `product`.
 
     Parameters
     ----------
@@ -140,18 +165,32 @@ def identity(n: int) -> Gaussians:
         Zeros.
     covariance : array of shape (n, n)
         The identity matrix.
+
+    See Also
+    --------
+    product : Multiplies Gaussians.
+    inverse : Finds the Gaussian that multiplies another to the identity.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import identity, product
+    >>> product(identity(1), ([3.0], [[4.0]]))
+    (array([3.]), array([[4.]]))
     """
     return np.zeros(n), np.eye(n)
 
 
 def product(first: GaussiansLike, second: GaussiansLike) -> Gaussians:
-    """Multiply Gaussians (Eq. 3). The product is not commutative.
+    """Multiply Gaussians by composing their affine maps (Eq. 3).
+
+    This is the product of the matrices of `to_affine`, and not the product of the densities. The
+    result depends on the order of the two.
 
     Parameters
     ----------
-    first, second : (means, covariances)
-        Means of shape (..., n), and covariances of shape (..., n, n) or (..., n).
-        Batches broadcast.
+    first, second : tuple of (means, covariances)
+        Means of shape (..., n), and covariances of shape (..., n, n) or (..., n). The two batches
+        broadcast against each other.
 
     Returns
     -------
@@ -162,7 +201,7 @@ def product(first: GaussiansLike, second: GaussiansLike) -> Gaussians:
 
     See Also
     --------
-    log_euclidean_sum : A commutative operation on the same Gaussians.
+    log_euclidean_sum : Combines Gaussians in a way that does not depend on their order.
 
     Examples
     --------
@@ -178,7 +217,7 @@ def inverse(gaussians: GaussiansLike) -> Gaussians:
 
     Parameters
     ----------
-    gaussians : (means, covariances)
+    gaussians : tuple of (means, covariances)
         Means of shape (..., n), and covariances of shape (..., n, n) or (..., n).
 
     Returns
@@ -187,6 +226,16 @@ def inverse(gaussians: GaussiansLike) -> Gaussians:
         The means of the inverses.
     covariances : array of shape (..., n, n)
         Their covariances.
+
+    See Also
+    --------
+    product : Multiplies Gaussians.
+
+    Examples
+    --------
+    >>> from skl2emg.geometry import inverse
+    >>> inverse(([3.0], [[4.0]]))
+    (array([-1.5]), array([[0.25]]))
     """
     return from_affine(np.linalg.inv(to_affine(*gaussians)))
 
@@ -200,13 +249,16 @@ def _exp(logs: FloatArray) -> Gaussians:
 
 
 def log_euclidean_sum(first: GaussiansLike, second: GaussiansLike) -> Gaussians:
-    """Return exp(log A1 + log A2), the commutative operation of Eq. 7.
+    """Add Gaussians by adding their logarithms (Eq. 7).
+
+    With A1 and A2 from `to_affine`, the result is the Gaussian of ``exp(log A1 + log A2)``. It does
+    not depend on the order of the two.
 
     Parameters
     ----------
-    first, second : (means, covariances)
-        Means of shape (..., n), and covariances of shape (..., n, n) or (..., n).
-        Batches broadcast.
+    first, second : tuple of (means, covariances)
+        Means of shape (..., n), and covariances of shape (..., n, n) or (..., n). The two batches
+        broadcast against each other.
 
     Returns
     -------
@@ -217,19 +269,30 @@ def log_euclidean_sum(first: GaussiansLike, second: GaussiansLike) -> Gaussians:
 
     See Also
     --------
-    log_euclidean_multiple : The multiplication that makes this a linear space.
+    log_euclidean_multiple : With this sum, makes the Gaussians a vector space.
+
+    Examples
+    --------
+    Means add if both variances are 1.
+
+    >>> from skl2emg.geometry import log_euclidean_sum
+    >>> mean, covariance = log_euclidean_sum(([1.0], [[1.0]]), ([2.0], [[1.0]]))
+    >>> mean.round(6), covariance.round(6)
+    (array([3.]), array([[1.]]))
     """
     return _exp(_log(first) + _log(second))
 
 
 def log_euclidean_multiple(factor: ArrayLike, gaussians: GaussiansLike) -> Gaussians:
-    """Return exp(factor log A), the multiplication by a number of Eq. 7.
+    """Multiply Gaussians by a number, by scaling their logarithms (Eq. 7).
+
+    With A from `to_affine`, the result is the Gaussian of ``exp(factor * log A)``.
 
     Parameters
     ----------
     factor : float or array of shape (...)
         One number, or one for each Gaussian.
-    gaussians : (means, covariances)
+    gaussians : tuple of (means, covariances)
         Means of shape (..., n), and covariances of shape (..., n, n) or (..., n).
 
     Returns
@@ -241,20 +304,32 @@ def log_euclidean_multiple(factor: ArrayLike, gaussians: GaussiansLike) -> Gauss
 
     See Also
     --------
-    log_euclidean_sum : The addition that makes this a linear space.
+    log_euclidean_sum : With this multiplication, makes the Gaussians a vector space.
+
+    Examples
+    --------
+    A factor of 2 squares the variance.
+
+    >>> from skl2emg.geometry import log_euclidean_multiple
+    >>> _, covariance = log_euclidean_multiple(2, ([0.0], [[3.0]]))
+    >>> covariance.round(6)
+    array([[9.]])
     """
     return _exp(np.asarray(factor)[..., None, None] * _log(gaussians))
 
 
 def log_euclidean_mean(gaussians: GaussiansLike, weights: FloatArray | None = None) -> Gaussians:
-    """Return exp(sum_k w_k log A_k / sum_k w_k), over the first axis of the batch.
+    """Average Gaussians by averaging their logarithms, over the first axis of the batch.
+
+    With A_k from `to_affine`, and weights w_k, the result is the Gaussian of
+    ``exp(sum_k w_k log A_k / sum_k w_k)``.
 
     Parameters
     ----------
-    gaussians : (means, covariances)
+    gaussians : tuple of (means, covariances)
         Means of shape (K, ..., n), and covariances of shape (K, ..., n, n) or (K, ..., n).
     weights : array of shape (K,), optional
-        Equal by default.
+        The weight of each Gaussian. By default they are equal.
 
     Returns
     -------
@@ -263,8 +338,14 @@ def log_euclidean_mean(gaussians: GaussiansLike, weights: FloatArray | None = No
     covariances : array of shape (..., n, n)
         Their covariances.
 
+    See Also
+    --------
+    log_euclidean_sum, log_euclidean_multiple : The operations that this average is made of.
+
     Examples
     --------
+    The average of the variances 1 and 16 is their geometric mean.
+
     >>> from skl2emg.geometry import log_euclidean_mean
     >>> _, covariance = log_euclidean_mean(([[0.0], [0.0]], [[1.0], [16.0]]))
     >>> covariance.round(6)

@@ -1,6 +1,8 @@
-"""Pictures of what the steps compute. Each function takes Matplotlib axes, and returns them.
+"""Pictures of what the steps compute, and of what the models find.
 
-This needs Matplotlib, which the ``plot`` extra installs.
+Each function draws on the Matplotlib axes that you give it, or else on a new figure, and returns
+the axes. Call ``matplotlib.pyplot.show`` or ``savefig`` afterwards. This module needs Matplotlib,
+which the ``plot`` extra installs.
 """
 
 from skl2emg.plotting._defects import plot_defects

@@ -14,10 +14,10 @@ _BRIGHTEST = 1.5
 
 
 def plot_defects(detector: DefectDetector, images: Any, axes: Any = None) -> Array:
-    """Show images with their defects outlined, and below each its anomaly map.
+    """Show images with their defects outlined, and the anomaly map below each.
 
-    All maps share one scale of colours, so that a good image's stays dark. A title gives the
-    verdict, and the image's `DefectDetector.decision_function`.
+    All the maps share one colour scale, so the map of a good image stays dark. The title of each
+    image gives the verdict, and the value of `skl2emg.DefectDetector.decision_function`.
 
     Parameters
     ----------
@@ -25,13 +25,28 @@ def plot_defects(detector: DefectDetector, images: Any, axes: Any = None) -> Arr
         A fitted detector.
     images : list of images
         The images to inspect.
-    axes : array of Axes, optional
-        Two rows, with a column for each image.
+    axes : array of matplotlib.axes.Axes of shape (2, n_images), optional
+        The axes to draw on. By default a new figure is made.
 
     Returns
     -------
-    ndarray of Axes, of shape (2, n_images)
-        The axes.
+    array of matplotlib.axes.Axes of shape (2, n_images)
+        The axes of the images, and below them those of the maps.
+
+    See Also
+    --------
+    skl2emg.DefectDetector.anomaly_maps, skl2emg.DefectDetector.defect_masks : Give the arrays.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skl2emg import DefectDetector
+    >>> from skl2emg.plotting import plot_defects
+    >>> images = np.random.default_rng(0).normal(0.5, 0.05, (22, 64, 96))
+    >>> images[-1, 30, 20:50] -= 0.3  # A scratch.
+    >>> axes = plot_defects(DefectDetector().fit(images[:20]), images[20:])
+    >>> [ax.get_title().split()[0] for ax in axes[0]]
+    ['good', 'defect']
     """
     sources = as_model_reads(detector, images)
     margins = detector.decision_function(sources)

@@ -22,25 +22,40 @@ def plot_neighbors(
     n_neighbors: int = 5,
     axes: Any = None,
 ) -> Array:
-    """Show a query and its nearest neighbours, each with its distance.
+    """Show a query image beside its nearest neighbours, each titled with its distance.
 
     Parameters
     ----------
     retriever : ImageRetriever
-        Fitted.
-    query : image
-        One image.
+        A fitted retriever.
+    query : array, path, PIL image or MaskedImage
+        The image to find neighbours of.
     images : list of images, optional
-        The indexed images. They are needed unless they were files.
+        The indexed images, in the order in which they were indexed. A retriever holds no pixels, so
+        these are needed unless the images were files.
     n_neighbors : int, default=5
-        How many to show.
-    axes : ``n_neighbors + 1`` Axes, optional
-        Where to draw.
+        The number of neighbours to show.
+    axes : array of matplotlib.axes.Axes, optional
+        The ``n_neighbors + 1`` axes to draw on. By default a new figure is made.
 
     Returns
     -------
-    array of Axes
-        The axes.
+    array of matplotlib.axes.Axes
+        The axes that were drawn on, as a flat array.
+
+    See Also
+    --------
+    skl2emg.ImageRetriever.kneighbors : Gives the neighbours and their distances as arrays.
+
+    Examples
+    --------
+    >>> from skl2emg import ImageRetriever
+    >>> from skl2emg.datasets import load_textures
+    >>> from skl2emg.plotting import plot_neighbors
+    >>> query, *indexed = load_textures(64)[0][::16]
+    >>> axes = plot_neighbors(ImageRetriever().fit(indexed), query, indexed, n_neighbors=3)
+    >>> len(axes)
+    4
     """
     [query] = as_model_reads(retriever, [query])
     [distances], [indices] = retriever.kneighbors([query], n_neighbors)
@@ -63,21 +78,39 @@ def plot_map(
 
     Parameters
     ----------
-    image : image
-        The background.
+    image : array, path, PIL image or MaskedImage
+        The image, which is drawn in grey beneath the values.
     values : array of shape (rows, columns)
-        Numbers.
-    ax : Axes, optional
-        Where to draw.
+        The values. They are stretched to cover the image, apart from the margin.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
     margin : float, default=0
-        The pixels around the image that the grid leaves out: ``(size - step) / 2`` for tiles.
-    **style
-        Passed to ``imshow``.
+        The width, in pixels, of the border of the image that the grid does not cover. For
+        overlapping tiles from `~skl2emg.datasets.tile_image`, it is ``(size - step) / 2``.
+    **style : dict
+        Passed on to ``imshow`` for the values, such as ``cmap`` or ``alpha``, which is 0.5 by
+        default.
 
     Returns
     -------
-    Axes
-        The axes.
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    skl2emg.datasets.tile_image : Cuts an image into the tiles of a sliding window.
+
+    Examples
+    --------
+    Show the contrast of each tile.
+
+    >>> import numpy as np
+    >>> from skl2emg.datasets import tile_image
+    >>> from skl2emg.plotting import plot_map
+    >>> image = np.random.default_rng(0).random((64, 96))
+    >>> tiles, grid = tile_image(image, size=32, step=16)
+    >>> contrasts = np.reshape([tile.std() for tile in tiles], grid)
+    >>> ax = plot_map(image, contrasts, margin=8, cmap="viridis")
     """
     ax = one_panel(ax)
     show_image(ax, image)
@@ -91,19 +124,36 @@ def plot_map(
 
 
 def plot_evidence(model: Any, image: Any, label: Any = None, ax: Axes | None = None) -> Axes:
-    """Show where an image speaks for a class (red) and against it (blue).
+    """Show where an image speaks for a class, in red, and against it, in blue.
 
     Parameters
     ----------
-    model, image, label
-        As in `skl2emg.class_evidence`.
-    ax : Axes, optional
-        Where to draw.
+    model : L2EMGClassifier, SREMDClassifier or Pipeline
+        A fitted model of a kind that `skl2emg.class_evidence` takes.
+    image : array, path, PIL image or MaskedImage
+        One image.
+    label : int or str, optional
+        The class. By default it is the predicted class.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
 
     Returns
     -------
-    Axes
-        The axes.
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    skl2emg.class_evidence : Gives the map as an array.
+
+    Examples
+    --------
+    >>> from skl2emg import SREMDClassifier
+    >>> from skl2emg.datasets import load_textures
+    >>> from skl2emg.plotting import plot_evidence
+    >>> tiles, labels = load_textures(64)
+    >>> model = SREMDClassifier().fit(tiles[::32], labels[::32])
+    >>> ax = plot_evidence(model, tiles[1], "brick")
     """
     [image] = as_model_reads(model, [image])
     evidence = class_evidence(model, image, label)

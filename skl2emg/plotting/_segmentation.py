@@ -36,29 +36,44 @@ def plot_segmentation(
     alpha: float = 0.45,
     legend: bool = True,
 ) -> Axes:
-    """Lay a colour for each class over an image.
+    """Show a label map over its image, with one colour for each class.
 
     Parameters
     ----------
-    image : image
-        The background.
-    labels : label map
-        A result of `skl2emg.TextureSegmenter.predict`, or scribbles, as an array or a file.
-    ax : Axes, optional
-        Where to draw.
+    image : array, path, PIL image or MaskedImage
+        The image, which is drawn in grey beneath the labels.
+    labels : array of shape (height, width), or path
+        The label map: one result of `skl2emg.TextureSegmenter.predict`, or your scribbles.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
     unlabeled : int, optional
-        A value to leave clear, such as the model's ``nodata_label_``.
+        A label that gets no colour, such as 0 in scribbles, or the model's ``nodata_label_``.
     names : dict, optional
-        The name of each label, for the legend.
+        The name of each label, for the legend. By default the legend shows the numbers.
     alpha : float, default=0.45
-        How opaque the colours are. Thin scribbles show best at 1.
+        How opaque the colours are, from 0 to 1. Thin scribbles show best at 1.
     legend : bool, default=True
-        Whether to list the classes beside the image, if there are at most 20.
+        Whether to list the classes beside the image. More than 20 classes are never listed.
 
     Returns
     -------
-    Axes
-        The axes.
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    skl2emg.TextureSegmenter : Predicts label maps.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skl2emg.plotting import plot_segmentation
+    >>> image = np.random.default_rng(0).random((40, 60))
+    >>> labels = np.ones((40, 60), int)
+    >>> labels[:, 30:] = 2
+    >>> ax = plot_segmentation(image, labels, names={1: "ferrite", 2: "pearlite"})
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['ferrite', 'pearlite']
     """
     values, valid = read_label_map(labels, "The label map")
     ax = one_panel(ax)

@@ -24,19 +24,35 @@ _WIDEST_FLOW = 20
 
 
 def plot_cues(feature_map: FeatureMap, axes: Any = None) -> Array:
-    """Show each channel of a feature map's first level.
+    """Show each raw feature of a feature map as a grey picture.
+
+    Each picture is stretched to its own range. Of a map with several scales, the first is shown.
 
     Parameters
     ----------
     feature_map : FeatureMap
-        One image's item.
-    axes : array of Axes, optional
-        Where to draw, with at least one for each channel.
+        The feature map of one image.
+    axes : array of matplotlib.axes.Axes, optional
+        The axes to draw on, with at least one for each feature. By default a new figure is made.
 
     Returns
     -------
-    array of Axes
-        The axes.
+    array of matplotlib.axes.Axes
+        The axes that were drawn on, as a flat array.
+
+    See Also
+    --------
+    skl2emg.RawFeatureBank : Makes feature maps.
+
+    Examples
+    --------
+    >>> from skl2emg import RawFeatureBank
+    >>> from skl2emg.datasets import load_textures
+    >>> from skl2emg.plotting import plot_cues
+    >>> tiles, _ = load_textures(64)
+    >>> [feature_map] = RawFeatureBank(["intensity", "prewitt"]).fit_transform(tiles[:1])
+    >>> len(plot_cues(feature_map))
+    3
     """
     planes = feature_map.levels[0].transpose(2, 0, 1)
     axes = panels(axes, len(planes), min(len(planes), _MAX_PANELS_IN_A_ROW))
@@ -47,19 +63,35 @@ def plot_cues(feature_map: FeatureMap, axes: Any = None) -> Array:
 
 
 def plot_descriptors(descriptors: Descriptors, ax: Axes | None = None) -> Axes:
-    """Show the three principal components of an image's descriptors as red, green and blue.
+    """Show the descriptors of an image as colours, so that similar patches look alike.
+
+    The first three principal components of the descriptors are drawn as red, green and blue. Of
+    descriptors at several scales, those of the first are shown.
 
     Parameters
     ----------
     descriptors : Descriptors
-        One image's item. Its first level is shown.
-    ax : Axes, optional
-        Where to draw.
+        The descriptors of one image.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
 
     Returns
     -------
-    Axes
-        The axes.
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    skl2emg.LogEuclideanEmbedder, skl2emg.DenseDescriptorExtractor : Make descriptors.
+
+    Examples
+    --------
+    >>> from skl2emg import DenseDescriptorExtractor
+    >>> from skl2emg.datasets import load_textures
+    >>> from skl2emg.plotting import plot_descriptors
+    >>> tiles, _ = load_textures(64)
+    >>> [descriptors] = DenseDescriptorExtractor("hog").fit_transform(tiles[:1])
+    >>> ax = plot_descriptors(descriptors)
     """
     [cells] = Executor().map([descriptors])
     grid = cells.grids[0]
@@ -91,21 +123,36 @@ def _draw_components(
 def plot_components(
     extractor: MixtureExtractor, descriptors: Descriptors, ax: Axes | None = None
 ) -> Axes:
-    """Tint an image by the component of its mixture that covers each pixel.
+    """Show which component of its mixture each part of an image belongs to.
+
+    The image is drawn in grey, and tinted with one colour for each component.
 
     Parameters
     ----------
     extractor : MixtureExtractor
-        Fitted.
-    descriptors : Descriptors
-        The image's item, from the steps before the extractor.
-    ax : Axes, optional
-        Where to draw.
+        A fitted extractor.
+    descriptors : Descriptors or FeatureMap
+        The entry of one image in the output of the step before the extractor.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
 
     Returns
     -------
-    Axes
-        The axes.
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    skl2emg.MixtureExtractor.segment : Gives the component of each pixel as an array.
+
+    Examples
+    --------
+    >>> from skl2emg import MixtureExtractor, RawFeatureBank
+    >>> from skl2emg.datasets import load_textures
+    >>> from skl2emg.plotting import plot_components
+    >>> tiles, _ = load_textures(64)
+    >>> maps = RawFeatureBank().fit_transform(tiles[:1])
+    >>> ax = plot_components(MixtureExtractor(n_components=2).fit(maps), maps[0])
     """
     ax = one_panel(ax)
     _draw_components(ax, extractor, descriptors)
@@ -128,23 +175,41 @@ def plot_flow(
     second: Descriptors,
     axes: Any = None,
 ) -> Array:
-    """Show two images' components side by side, joined by lines as wide as their SR-EMD flows.
+    """Show how SR-EMD matches the parts of two images.
+
+    The images are drawn side by side, tinted as in `plot_components`. A line joins each pair of
+    components that weight moves between, and its width is proportional to that weight.
 
     Parameters
     ----------
     extractor : MixtureExtractor
-        Fitted.
+        A fitted extractor.
     distance : MixtureDistance or SREMDKernel
-        Fitted.
-    first, second : Descriptors
-        The images' items, from the steps before the extractor.
-    axes : two Axes, optional
-        Where to draw.
+        A fitted step, whose ground distance and ``lam`` are used.
+    first, second : Descriptors or FeatureMap
+        The entries of the two images in the output of the step before the extractor.
+    axes : array of matplotlib.axes.Axes, optional
+        The two axes to draw on. By default a new figure is made.
 
     Returns
     -------
-    array of Axes
-        The axes.
+    array of matplotlib.axes.Axes
+        The axes that were drawn on, as a flat array.
+
+    See Also
+    --------
+    skl2emg.MixtureDistance.plan : Gives the flows as an array.
+
+    Examples
+    --------
+    >>> from skl2emg import MixtureDistance, MixtureExtractor, RawFeatureBank
+    >>> from skl2emg.datasets import load_textures
+    >>> from skl2emg.plotting import plot_flow
+    >>> tiles, _ = load_textures(64)
+    >>> maps = RawFeatureBank().fit_transform(tiles[:2])
+    >>> extractor = MixtureExtractor(n_components=2)
+    >>> distance = MixtureDistance().fit(extractor.fit_transform(maps))
+    >>> axes = plot_flow(extractor, distance, maps[0], maps[1])
     """
     axes = panels(axes, 2, 2)
     first_mixture, first_labels = _draw_components(axes[0], extractor, first)

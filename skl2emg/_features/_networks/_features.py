@@ -25,6 +25,7 @@ from skl2emg._engine import (
     integer,
     one_of,
     several,
+    with_shared_parameters,
 )
 from skl2emg._features._images import Grey, ImageStep, Resize
 from skl2emg._features._networks._loading import load_network
@@ -73,45 +74,55 @@ def _of_size(image_shape: tuple[int, ...], size: int, network: Network) -> list[
     return [min(side * zoom, longest) for side in image_shape]
 
 
+@with_shared_parameters
 class NetworkFeatures(ImageStep):
-    """Take raw features from a pretrained network: from images to `FeatureMap` items.
+    """Use the layers of a pretrained neural network as raw features.
 
-    It needs the ``networks`` extra. `fit` downloads and converts a network the first time, and the
-    fitted step holds it. See :ref:`networks`.
+    The step takes a list of images, and returns a list of `FeatureMap`. Such a map is coarser than
+    the image: with the default network, each cell covers 14 x 14 pixels of the resized image. The
+    network is never trained further.
+
+    This step needs the ``networks`` extra. The first `fit` with a network downloads and converts
+    it. The fitted step holds the network, so a saved model needs no download. See :ref:`networks`.
 
     Parameters
     ----------
     model : str or path, default="facebook/dinov2-small"
-        A vision transformer or a convolutional network: its name on the Hugging Face hub, a folder
-        in transformers' format, or an ONNX file.
+        A vision transformer or a convolutional network. Give its name on the Hugging Face hub, a
+        folder in the format of the transformers library, or an ONNX file.
     layers : int or tuple of int, default=-1
-        Layer 0 is the stem, and each block of a transformer or stage of a convolutional network is
-        one more. An ONNX file's layers are its outputs. Negative numbers count from the end.
-        Several layers come from one pass, and lie side by side on the grid of the finest.
+        The layers to take features from. Layer 0 is the stem, which comes before the first block.
+        Each block of a transformer, or each stage of a convolutional network, is one more layer.
+        The layers of an ONNX file are its outputs. Negative numbers count from the end. Several
+        layers cost one pass through the network, and their features are joined on the grid of the
+        finest.
     size : int or None, default=224
-        Resize each image to about ``size * size`` pixels, in its own proportions. A network that
-        takes only one shape gets that shape. None keeps each image's magnification, and cuts a
+        Resize each image to about ``size * size`` pixels, keeping its proportions. A network that
+        takes only one shape gets that shape. None keeps the magnification of each image, and cuts a
         large image into overlapping tiles.
     scales : float or tuple of float, default=1.0
-        Further factors to resize the image by. Each gives one level of the map.
+        Further factors by which to resize the image. Each gives one level of the map.
     min_size : int, optional
-        With ``size=None``, enlarge an image that would have fewer pixels than this, squared.
+        With ``size=None``, enlarge an image that would have fewer than ``min_size * min_size``
+        pixels.
     tile_size : int, default=336
-        With ``size=None``, the longest side that the network sees at once.
+        With ``size=None``, the longest side, in pixels, that the network sees at once.
     summary : bool, default=False
-        End every cell with what the last of ``layers`` says of the whole image or tile: its class
-        token or, if it has none, its mean.
+        Append to every cell a summary of the whole image or tile, from the last of ``layers``. The
+        summary is that layer's class token or, if it has none, the mean of its cells.
     bands : tuple of int or "grey", optional
-        The bands to show as red, green and blue, or any image's grey level. By default, an image
-        that is neither grey nor colour is shown by the mean of each third of its bands.
+        The three bands that the network sees as red, green and blue, counted from 0. ``"grey"``
+        shows it the grey level of any image. By default it sees grey and colour images as they are.
+        The bands of any other image are split into thirds, and it sees the mean of each.
     precision : {"auto", "float32"}, default="auto"
-        ``"auto"`` uses 8-bit integers if that leaves the network's features alike.
+        ``"auto"`` runs the network on 8-bit integers, which is faster, if that hardly changes its
+        features. ``"float32"`` never does.
     max_side : int, optional
-        With ``size=None``, shrink larger images to this longest side first.
+        With ``size=None``, first shrink a larger image until its longest side has this many pixels.
     channel_order, channel_axis, intensity_range
-        As in `RawFeatureBank`.
+        See :doc:`/guide/inputs`.
     n_jobs, memory, verbose
-        For turning the items themselves into arrays. A later step uses its own. See :ref:`running`.
+        See :ref:`running`.
     device : {"cpu", "cuda"}, default="cpu"
         Where the network runs.
 
@@ -120,14 +131,24 @@ class NetworkFeatures(ImageStep):
     network_ : dict
         The network as an ONNX graph, with its normalisation and its layers.
     layer_sizes_ : tuple of int
-        How many of a cell's features each of ``layers`` gives, and then the summary.
-    offset_, scale_, n_bands_
-        As in `RawFeatureBank`.
+        The number of features that each of ``layers`` gives, followed by that of the summary if
+        there is one.
+    offset_, scale_ : float
+        The units that `fit` learned. An intensity is ``(value - offset_) / scale_``, after 8-bit
+        and 16-bit integers have been converted to the range 0 to 1. They are 0 and 1 for ordinary
+        pictures.
+    n_bands_ : int
+        The number of bands of the training images.
 
     See Also
     --------
-    GaussianPooler : One vector for each image, from a Gaussian of each layer.
-    RawFeatureBank : Hand-made raw features.
+    GaussianPooler : Turns these maps into one vector for each image.
+    RawFeatureBank : Raw features that need no network.
+
+    Notes
+    -----
+    ``n_jobs``, ``memory`` and ``verbose`` apply when you turn the feature maps into arrays
+    yourself. A later step in a Pipeline uses its own settings.
 
     Examples
     --------
@@ -193,14 +214,15 @@ class NetworkFeatures(ImageStep):
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Load the network, and learn the units of intensity from a sample of the images.
+        """Load the network, and learn the range of the pixel values from a sample of the images.
 
         Parameters
         ----------
         X : list of images
-            Arrays, paths, PIL images or `MaskedImage` objects, of any sizes.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         y : None
-            Ignored.
+            Ignored. It is accepted so that this works in a Pipeline.
 
         Returns
         -------
@@ -229,17 +251,19 @@ class NetworkFeatures(ImageStep):
         return kind(network, layers, tile_size, bool(self.summary), self.device)
 
     def transform(self, X: Any) -> ItemList:
-        """Return one lazy item for each image. Only the files' headers are read now.
+        """Set up the feature map of each image. Only the headers of files are read now.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
 
         Returns
         -------
         list of FeatureMap
-            The items.
+            One for each image. Nothing is computed until a later step needs the values, or until
+            you call ``np.asarray`` on an entry.
         """
         items = super().transform(X)
         # The stage itself knows where the network runs.

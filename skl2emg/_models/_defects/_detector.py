@@ -27,6 +27,7 @@ from skl2emg._engine import (
     draw_seed,
     one_of,
     several,
+    with_shared_parameters,
 )
 from skl2emg._features import NETWORK, NetworkFeatures, RawFeatureBank, load_network
 from skl2emg._io import Source, as_sources
@@ -64,33 +65,41 @@ class _Fitted(NamedTuple):
     group_numbers: dict[Any, int]
 
 
+@with_shared_parameters
 class DefectDetector(OutlierMixin, Estimator):
-    """Learn from good images alone, and flag and locate whatever is unlike them.
+    """Find and locate defects, after learning from good images only.
 
-    Each patch of an image, at several scales, is compared with the nearest good patch. Thresholds
-    come from training images that are held out in turn. See :ref:`defects`.
+    Each patch of an image is compared, at several scales, with the most similar patch of the good
+    images. An image is flagged if some part of it is unlike all of them. The thresholds are learned
+    by holding out the training images in turn, so no example of a defect is needed. See
+    :ref:`defects`.
 
     Parameters
     ----------
     false_alarm_rate : float, default=0.05
-        The share of good images to flag. It takes ``1 / false_alarm_rate - 1`` training images, or
-        groups, to guarantee it. With fewer, the threshold is extrapolated.
+        The share of good images that may be flagged. Guaranteeing it takes
+        ``1 / false_alarm_rate - 1`` training images or groups, which is 19 by default. With fewer,
+        the threshold is extrapolated.
     network : str or path, optional
-        Also compare the features of a pretrained network, such as ``"facebook/dinov2-small"``: what
-        `NetworkFeatures` takes as ``model``.
+        A pretrained network, such as ``"facebook/dinov2-small"``, whose features are compared too.
+        It may be anything that `NetworkFeatures` takes as ``model``, and needs the ``networks``
+        extra.
     scales : "auto", float or tuple of float, default="auto"
-        The scales at which patches of 8 pixels are compared, such as ``(1/2, 1/4)``. ``"auto"``
-        halves from 1 until a patch spans up to a quarter of a typical training image.
+        The scales at which patches of 8 pixels are compared. Each must be 1, 1/2, 1/3 or another
+        such fraction. At 1/4, a patch covers 32 pixels of the original image. ``"auto"`` starts at
+        1, and halves the scale until a patch spans up to a quarter of a typical training image.
     position : "auto" or bool, default="auto"
-        Whether a patch has to match one from about the same place, as on aligned parts. ``"auto"``
-        tests that on the training images, at each scale.
+        Whether a patch must match a good patch from about the same place in the image. That suits
+        parts that are always photographed in one position. ``"auto"`` tests on the training images
+        whether it holds, at each scale.
     drop_outliers : bool, default=True
-        Leave out training images that score far above the others. Turn it off if all are known to
-        be good.
+        Leave out training images that are far stranger than the others, because they may have
+        defects. Turn this off if all of them are known to be good.
     max_side : int, optional
-        Shrink larger images to this longest side first. Maps keep the image's own size.
+        First shrink a larger image until its longest side has this many pixels. Maps and masks
+        still have the size of the original image.
     channel_order, channel_axis, intensity_range
-        As in `RawFeatureBank`.
+        See :doc:`/guide/inputs`.
     random_state : int, RandomState or None, default=0
         Seeds the sample of good patches.
     n_jobs, memory, verbose, device
@@ -99,23 +108,26 @@ class DefectDetector(OutlierMixin, Estimator):
     Attributes
     ----------
     offset_ : float
-        Images whose `score_samples` is below this are flagged.
+        The threshold for whole images. An image is flagged if its `score_samples` is below this.
+        You may change it after fitting.
     pixel_threshold_ : float
-        The least value of an anomaly map that `defect_masks` counts as part of a defect.
-    held_out_scores_ : ndarray of shape (n_training_images,)
-        The `score_samples` of each training image, without itself or its group.
-    outliers_ : ndarray of int
-        The training images that were left out, counted over all calls. Look at them.
+        The lowest value of an anomaly map that `defect_masks` counts as part of a defect. You may
+        change it after fitting.
+    held_out_scores_ : array of shape (n_training,)
+        The `score_samples` of each training image, when it or its group is held out.
+    outliers_ : array of int
+        The indices of the training images that ``drop_outliers`` left out. Look at these images.
+        The indices count on through all calls of `partial_fit`.
     scales_ : tuple of float
         The scales in use.
     uses_position_ : bool
-        Whether position counts at most of the scales.
+        Whether patches are matched by position, at more than half of the scales.
 
     See Also
     --------
-    skl2emg.plotting.plot_defects : Shows images with their maps and outlines.
-    skl2emg.metrics.pixel_auroc, skl2emg.metrics.per_region_overlap : Judge the maps.
-    TextureSegmenter : For when examples of the defects are marked.
+    skl2emg.plotting.plot_defects : Shows images with their anomaly maps and outlined defects.
+    skl2emg.metrics.pixel_auroc, skl2emg.metrics.per_region_overlap : Score the anomaly maps.
+    TextureSegmenter : Learns from marked examples of the defects instead.
 
     Examples
     --------
@@ -181,12 +193,13 @@ class DefectDetector(OutlierMixin, Estimator):
         Parameters
         ----------
         X : list of images
-            Good images, one or more: arrays, paths, PIL images or `MaskedImage` objects, of any
-            sizes, at one magnification.
+            One or more good images, all at one magnification. They may be arrays, file paths, PIL
+            images or `MaskedImage` objects, of any sizes.
         y : None
-            Ignored.
-        groups : array-like of shape (n_images,), optional
-            Images of one specimen, batch or video have the same label, and are held out together.
+            Ignored. It is accepted so that this works in a Pipeline.
+        groups : array of shape (n_images,), optional
+            The specimen, batch or video that each image came from. Images of one group are held out
+            together when the thresholds are learned.
 
         Returns
         -------
@@ -199,18 +212,19 @@ class DefectDetector(OutlierMixin, Estimator):
     def partial_fit(
         self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Self:
-        """Learn from more good images. If it is interrupted, the detector stays as it was.
+        """Learn from more good images.
 
-        The first call settles the units, the scales, and whether colour counts.
+        The first call fixes the range of the pixel values, the scales, and whether colour is used.
+        If a call is interrupted, the detector stays as it was.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            More good images, at the same magnification.
         y : None
-            Ignored.
-        groups : array-like of shape (n_images,), optional
-            As in `fit`. A label may be one of an earlier call.
+            Ignored. It is accepted so that this works in a Pipeline.
+        groups : array of shape (n_images,), optional
+            The group of each image, as in `fit`. A group may continue from an earlier call.
 
         Returns
         -------
@@ -222,17 +236,20 @@ class DefectDetector(OutlierMixin, Estimator):
         return self._learn(fitted, sources, groups)
 
     def score_samples(self, X: Any) -> FloatArray:
-        """Return how ordinary each image is: minus the peak of its map, allowing for its size.
+        """Measure how ordinary each image is.
+
+        The score is minus the highest value of the image's anomaly map, with an allowance for the
+        size of the image.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            The images to inspect, at the magnification of the training images.
 
         Returns
         -------
-        ndarray of shape (n_images,)
-            Lower is stranger.
+        array of shape (n_images,)
+            One score for each image. The lower it is, the stranger the image.
         """
         fitted = self._fitted()
         parts = self._parts(fitted, self._sources(X))
@@ -242,17 +259,17 @@ class DefectDetector(OutlierMixin, Estimator):
         return -fitted.knowledge.common_scores(scores, lacks_colour)
 
     def decision_function(self, X: Any) -> FloatArray:
-        """Return ``score_samples(X) - offset_``.
+        """Measure how far the score of each image lies above the threshold.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            The images to inspect, at the magnification of the training images.
 
         Returns
         -------
-        ndarray of shape (n_images,)
-            Negative for images with a defect.
+        array of shape (n_images,)
+            ``score_samples(X) - offset_``, which is negative for an image with a defect.
         """
         check_is_fitted(self)
         offset = self.offset_
@@ -264,70 +281,77 @@ class DefectDetector(OutlierMixin, Estimator):
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            The images to inspect, at the magnification of the training images.
 
         Returns
         -------
-        ndarray of shape (n_images,)
+        array of int of shape (n_images,)
             1 for a good image, and -1 for one with a defect.
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def fit_predict(self, X: Any, y: ArrayLike | None = None, **fit_params: Any) -> IntArray:
-        """Fit, and flag the training images by `held_out_scores_`, to find the bad ones among them.
+        """Fit, and find the images with defects among the training images.
+
+        Each image is judged by its entry in ``held_out_scores_``, so it is not compared with
+        itself.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Images at one magnification, most of which are good.
         y : None
-            Ignored.
-        **fit_params
-            ``groups``, as in `fit`.
+            Ignored. It is accepted so that this works in a Pipeline.
+        **fit_params : dict
+            Passed on to `fit`, which takes ``groups``.
 
         Returns
         -------
-        ndarray of shape (n_images,)
-            As in `predict`.
+        array of int of shape (n_images,)
+            1 for a good image, and -1 for one with a defect.
         """
         self.fit(X, **fit_params)
         return np.where(self.held_out_scores_ < self.offset_, -1, 1)
 
     def anomaly_maps(self, X: Any, *, out: Any = None) -> list[FloatArray]:
-        """Return how strange each pixel is. Ordinary pixels are near 1.
+        """Map how strange each pixel of each image is.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            The images to inspect, at the magnification of the training images.
         out : list of arrays, optional
-            An array to fill for each image, such as a memory map.
+            For each image, an array of its height and width to write the result into, such as a
+            memory map. By default, new arrays are made.
 
         Returns
         -------
         list of float32 arrays of shape (height, width)
-            Higher where stranger, and NaN where an image has no data.
+            One map for each image. Ordinary pixels are near 1, and stranger ones are higher. Pixels
+            without data are NaN.
         """
         examples = np.array([0.5, np.nan], np.float32)
         return self._paint(X, lambda _, cells: cells, out, examples)
 
     def defect_masks(self, X: Any, *, out: Any = None) -> list[BoolArray]:
-        """Return the pixels of each image's defects. An image that `predict` passes has none.
+        """Find the pixels that belong to defects.
 
-        A defect is a connected area above `pixel_threshold_` whose peak gets the image flagged.
-        It is outlined at half the height of that peak.
+        A defect is a connected area of the anomaly map that lies above ``pixel_threshold_``, and
+        whose peak is high enough to get the image flagged. Its outline is drawn at half the height
+        of that peak. An image that `predict` calls good has no defects.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            The images to inspect, at the magnification of the training images.
         out : list of arrays, optional
-            An array to fill for each image, such as a memory map.
+            For each image, an array of its height and width to write the result into, such as a
+            memory map. By default, new arrays are made.
 
         Returns
         -------
         list of bool arrays of shape (height, width)
-            True on defects.
+            One mask for each image, which is True on its defects.
         """
         return self._paint(X, Thresholds.defects, out, np.array([True, False]))
 

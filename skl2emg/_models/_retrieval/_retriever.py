@@ -18,6 +18,7 @@ from skl2emg._engine import (
     integer,
     one_of,
     several,
+    with_shared_parameters,
 )
 from skl2emg._features import NETWORK
 from skl2emg._io import listed
@@ -36,40 +37,49 @@ from skl2emg._models._retrieval._vectors import VectorCatalogue, VectorIndexer
 _TRANSFORMER = Rule(lambda value: hasattr(value, "fit_transform"), "a transformer")
 
 
+@with_shared_parameters
 class ImageRetriever(Estimator):
-    """Index images by their mixtures, and find the nearest to a query.
+    """Index a collection of images, and find those that are most like a query.
 
-    A lower bound rules out most of the index unsolved, and the neighbours are still exactly those
-    of an exhaustive search. Save and load a retriever with joblib: it holds mixtures and file
-    names, and no pixels.
+    Each image is summarised by Gaussian mixtures of its patches, and images are compared by the
+    distance between their mixtures. A quick lower bound on that distance rules out most of the
+    index, yet the neighbours are exactly those of an exhaustive search. See :ref:`retrieval`.
 
-    The default extractors take images of at least 16x16 pixels, and crop each to the pixels that
-    hold data. They compare two images in colour if both have it, and otherwise in grey.
+    By default, images must be at least 16x16 pixels, and each is cropped to the pixels that hold
+    data. Two images are compared in colour if both have it, and otherwise in grey.
+
+    Save and load a retriever with joblib. It holds the mixtures and the file names, but no pixels.
 
     Parameters
     ----------
     extractor : transformer or list of transformers, optional
-        Pipelines from images to mixtures, which may end in `SREMDMetricLearner`. The distances of
-        several are averaged, each relative to its mean. The default has three: colour, edges and
-        SIFT. Without one, mixtures can also be given in place of images.
+        Your own Pipelines from images to mixtures, which may end in `SREMDMetricLearner`. With
+        several, each distance is divided by its mean, and the results are averaged. By default
+        there are three extractors, for colour, edges and SIFT. If this is None, you can also pass
+        mixtures in place of images.
     network : str or path, optional
-        A pretrained network, such as ``"facebook/dinov2-small"``, in place of extractors. Images
-        are then vectors of its features, which need no ``measure``, and ``local_scaling`` draws
-        each towards its nearest indexed images. See :ref:`networks`.
+        A pretrained network, such as ``"facebook/dinov2-small"``, to use in place of extractors.
+        Each image is then one vector of its features. ``measure`` does not apply, and
+        ``local_scaling`` moves each vector towards its nearest indexed images. It needs the
+        ``networks`` extra; see :ref:`networks`.
     n_neighbors : int, default=10
-        The default for `kneighbors`.
-    measure, ground, theta, lam
-        As in `MixtureDistance`. Only ``"sr-emd"`` and ``"emd"`` have a bound.
+        The number of neighbours that `kneighbors` finds, unless it is given another.
+    measure : {"sr-emd", "emd", "emd-kl", "match-kl", "gqfd"}, default="sr-emd"
+        How to compare two mixtures, as in `MixtureDistance`. Only ``"sr-emd"`` and ``"emd"`` have
+        the lower bound that speeds up a search.
+    ground, theta, lam
+        See :doc:`/guide/kernels`.
     local_scaling : bool or "auto", default="auto"
-        Divide each distance by the geometric mean of the two images' isolation, which is their
-        mean distance to the nearest tenth of up to 256 indexed images. This keeps bland images
-        from being everyone's neighbour. ``"auto"`` does it for the default extractors only.
+        Keep bland images from being the neighbours of every query. Each distance is divided by the
+        geometric mean of the isolation of its two images. The isolation of an image is its mean
+        distance to the nearest tenth of up to 256 indexed images. ``"auto"`` turns this on unless
+        you give your own extractors or mixtures.
     max_side : int or None, default=512
-        The default extractors shrink larger images to this longest side. A query that this shrinks
-        more or less than the indexed images may show another field at their magnification, so it
-        is tried that way too. See :ref:`retrieval`.
+        The default extractors shrink a larger image until its longest side has this many pixels. If
+        that shrinks a query more or less than the indexed images, the query may be a wider or
+        narrower field at their magnification. So it is also tried at that magnification.
     channel_order, channel_axis, intensity_range
-        As in `RawFeatureBank`, for the default extractors.
+        See :doc:`/guide/inputs`.
     random_state : int, RandomState or None, default=0
         Seeds the default extractors.
     n_jobs, memory, verbose, device
@@ -78,28 +88,42 @@ class ImageRetriever(Estimator):
     Attributes
     ----------
     names_ : list of str or None
-        The path of each indexed image that was a file.
+        The path of each indexed image, or None for one that was not a file.
     n_samples_fit_ : int
         The number of indexed images.
-    extractors_ : list
-        The fitted extractors. Of the default ones, those for colour if every image has it, and
-        otherwise those for grey.
+    extractors_ : list of transformers
+        The fitted extractors. Of the default ones, this lists those for colour if every indexed
+        image has colour, and otherwise those for grey.
     distances_ : list of MixtureDistance
-        One for each, with the indexed mixtures. Those of the default extractors are whitened anew
-        as the index grows. With a network, the list is empty.
+        One fitted step for each extractor, which holds the indexed mixtures. The mixtures of the
+        default extractors are whitened again as the index grows. With a network, the list is empty.
 
     See Also
     --------
-    MixtureDistance : All the distances between mixtures, as a step of a Pipeline.
-    skl2emg.metrics.mean_average_precision : Scores the ranking.
+    MixtureDistance : Measures all the distances between mixtures, as a step of a Pipeline.
+    skl2emg.metrics.mean_average_precision : Scores a ranking against labels.
+    skl2emg.plotting.plot_neighbors : Shows queries beside their neighbours.
+
+    Notes
+    -----
+    ``channel_order``, ``channel_axis`` and ``intensity_range`` do not apply to your own extractors,
+    which read images by their own settings.
+
+    References
+    ----------
+    P. Li, Q. Wang and L. Zhang, "A Novel Earth Mover's Distance Methodology for Image Matching with
+    Gaussian Mixture Models", ICCV 2013.
 
     Examples
     --------
+    The two nearest neighbours of a tile of brick are brick too.
+
     >>> from skl2emg import ImageRetriever
     >>> from skl2emg.datasets import load_textures
     >>> tiles, labels = load_textures(128)
     >>> retriever = ImageRetriever().fit(tiles[1:])
-    >>> labels[1:][retriever.kneighbors(tiles[:1], 2, return_distance=False)].tolist()
+    >>> distances, indices = retriever.kneighbors(tiles[:1], n_neighbors=2)
+    >>> labels[1:][indices].tolist()
     [['brick', 'brick']]
     """
 
@@ -181,14 +205,15 @@ class ImageRetriever(Estimator):
         return [] if isinstance(catalogue, VectorCatalogue) else catalogue.main.fused.steps
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the extractors, and index images.
+        """Fit the extractors, and build a new index of the images.
 
         Parameters
         ----------
         X : list of images or of Mixture
-            Arrays, paths, PIL images or `MaskedImage` objects: grey, colour or multi-band.
+            The images to index: arrays, file paths, PIL images or `MaskedImage` objects. They may
+            be grey, colour or multi-band.
         y : array of shape (n_images,), optional
-            Labels, for an extractor that learns a metric.
+            The class of each image. Only an extractor that learns from labels uses it.
 
         Returns
         -------
@@ -207,16 +232,17 @@ class ImageRetriever(Estimator):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add images to the index.
 
-        Whenever the index has grown by a tenth, its scales are learned anew from all the mixtures,
-        so distances may change. Other threads may query meanwhile, and see all of the new images
-        or none. Only one thread may add images at a time.
+        Whenever the index has grown by a tenth, the scaling of the distances is learned again from
+        all the mixtures, so distances may change a little. Other threads may query meanwhile, and
+        they see either all of the new images or none. Only one thread may add images at a time.
 
         Parameters
         ----------
         X : list of images or of Mixture
-            As in `fit`.
+            The images to add. Their indices follow those that are already in the index.
         y : array of shape (n_images,), optional
-            Used only by the first call, which fits the extractors.
+            The class of each image. Only the first call uses it, because only that fits the
+            extractors.
 
         Returns
         -------
@@ -241,23 +267,28 @@ class ImageRetriever(Estimator):
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
-        """Find the nearest indexed images, as ``NearestNeighbors.kneighbors`` does.
+        """Find the indexed images that are nearest to each query.
+
+        It is called in the same way as scikit-learn's ``NearestNeighbors.kneighbors``.
 
         Parameters
         ----------
         X : list of images, optional
-            The queries. By default each indexed image, which is then not its own neighbour.
+            The queries. By default each indexed image is a query, and is not counted as its own
+            neighbour.
         n_neighbors : int, optional
-            How many to find.
+            The number of neighbours to find. By default it is the retriever's ``n_neighbors``.
         return_distance : bool, default=True
-            Whether to return the distances too.
+            Whether to return the distances as well as the indices.
 
         Returns
         -------
         distances : array of shape (n_queries, n_neighbors)
-            In ascending order. Only if ``return_distance``.
-        indices : array of shape (n_queries, n_neighbors)
-            In the order of indexing. Ties go to the earlier image.
+            The distances to the neighbours, nearest first. They are returned only if
+            ``return_distance`` is True.
+        indices : array of int of shape (n_queries, n_neighbors)
+            The neighbours, numbered in the order in which they were indexed. Of two images at the
+            same distance, the earlier comes first.
         """
         check_is_fitted(self)
         catalogue = self._catalogue_
@@ -275,7 +306,7 @@ class ImageRetriever(Estimator):
         return tuple(found) if return_distance else found.indices
 
     def pairwise_distances(self, X: Any = None) -> FloatArray:
-        """Measure the distances to all the indexed images.
+        """Measure the distance from each query to every indexed image.
 
         Parameters
         ----------

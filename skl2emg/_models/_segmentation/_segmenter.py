@@ -27,6 +27,7 @@ from skl2emg._engine import (
     draw_seed,
     one_of,
     single_threaded,
+    with_shared_parameters,
 )
 from skl2emg._features import NETWORK, Grey, RawFeatureBank
 from skl2emg._io import Source, as_sources
@@ -55,57 +56,72 @@ _LABEL = Rule(lambda value: isinstance(value, int | np.integer), "a whole number
 _MAX_SMOOTHING = 64
 
 
+@with_shared_parameters
 class TextureSegmenter(Estimator):
-    """Give every pixel a class, learned from scribbles, clicks or whole label maps.
+    """Give every pixel a class, after learning from scribbles, clicks or whole label maps.
 
-    Three ridge regressions score each pixel: one on its own bands, one on the local Gaussians of
-    small patches, whose votes are smoothed, and one on cues and local Gaussians up to 80 pixels
-    across. Labels that were held out decide how much each counts. How common each class is comes
-    from the training images, not from how much of it was labelled.
+    Use it to map the phases of a micrograph, or any other regions that differ in texture or colour.
+    A few strokes on each class in one image are enough to start.
 
     Parameters
     ----------
     unlabeled : int, None or "auto", default="auto"
-        The value of pixels without a label: 0 for scribbles from napari or ilastik. None makes
-        every value a class, as in a mask whose background is 0. ``"auto"`` is None, but refuses
-        maps that hold 0 or -1, which could mean either. Masked, transparent and NaN pixels never
-        have a label.
+        The value that marks a pixel without a label. Use 0 for scribbles from napari or ilastik.
+        With None every value is a class, as in a mask whose background is 0. ``"auto"`` acts as
+        None, but raises an error if a map holds 0 or -1, because those could mean either. Masked,
+        transparent and NaN pixels never have a label.
     network : str or path, optional
-        What `NetworkFeatures` takes as ``model``. Two of its middle layers give a fourth score.
+        A pretrained network, such as ``"facebook/dinov2-small"``, whose features are used beside
+        the built-in ones. It may be anything that `NetworkFeatures` takes as ``model``, and needs
+        the ``networks`` extra.
     smoothing : float, default=16
-        The standard deviation, in pixels, over which the votes on texture are smoothed; up to 64.
-        Raise it for large regions of coarse texture. The other scores are never smoothed.
+        The standard deviation, in pixels, over which the texture scores of small patches are
+        smoothed. It may be from 0 to 64. Raise it for large regions of coarse texture. The other
+        scores are never smoothed.
     alpha : float, default=1.0
-        A factor on the penalties of the regressions. Raise it if many labels are wrong.
+        A factor on the strength of the regularisation. Raise it if many labels are wrong.
     channel_order, channel_axis, intensity_range
-        As in `RawFeatureBank`.
+        See :doc:`/guide/inputs`.
     random_state : int, RandomState or None, default=0
-        Draws the pixels to learn from.
+        Seeds the sample of labelled pixels to learn from.
     n_jobs, memory, verbose, device
-        See :doc:`/guide/running`.
+        See :ref:`running`.
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
+    classes_ : array of shape (n_classes,)
         The labels, in ascending order.
     nodata_label_ : int
-        What `predict` gives pixels without data. It is ``unlabeled`` if that is a number, and else
-        0 unless that is a class. Then it is -1, or the largest free value of an unsigned type.
+        The label that `predict` gives to pixels without data. It is ``unlabeled`` if that is a
+        number. Otherwise it is 0, unless 0 is a class. In that case it is -1, or the largest unused
+        value if the labels have an unsigned type.
     n_bands_ : int
-        The bands of the training images.
+        The number of bands of the training images.
 
     See Also
     --------
-    DefectDetector : Maps of what is unusual, learned without labels.
-    skl2emg.plotting.plot_segmentation : Draw a result over its image.
+    DefectDetector : Maps what is unusual in an image, without any labels.
+    skl2emg.plotting.plot_segmentation : Draws a result over its image.
+
+    Notes
+    -----
+    Three ridge regressions score each pixel. The first sees only the bands of the pixel itself. The
+    second sees the local Gaussians of small patches, and its scores are smoothed. The third sees
+    raw features and local Gaussians up to 80 pixels across. With ``network``, two middle layers of
+    the network give a fourth score. Held-out labels decide how much each score counts.
+
+    How common each class is does not depend on how much of it you labelled. It is estimated from
+    the training images, by the method of the reference.
 
     References
     ----------
-    .. [1] M. Saerens, P. Latinne and C. Decaestecker, "Adjusting the outputs of a classifier to
-       new a priori probabilities: a simple procedure", Neural Computation 14(1), 2002.
+    M. Saerens, P. Latinne and C. Decaestecker, "Adjusting the outputs of a classifier to new a
+    priori probabilities: a simple procedure", Neural Computation 14(1), 2002.
 
     Examples
     --------
+    The two halves of this image are equally bright, but one is rougher. Each gets one stroke.
+
     >>> import numpy as np
     >>> from skl2emg import TextureSegmenter
     >>> truth = np.ones((96, 128), np.uint8)
@@ -166,10 +182,12 @@ class TextureSegmenter(Estimator):
         Parameters
         ----------
         X : list of images
-            Arrays, paths, PIL images or `MaskedImage` objects, of any sizes.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         y : list of label maps
-            For each image, an array or a file of its height and width, with a whole number for
-            each pixel. Some may have no label at all.
+            For each image, an array or an image file of the same height and width, with a whole
+            number for each pixel. The number is the class of the pixel, or the value of
+            ``unlabeled``. Some of the maps may have no labelled pixel.
 
         Returns
         -------
@@ -225,20 +243,23 @@ class TextureSegmenter(Estimator):
         return self
 
     def predict(self, X: Any, out: Any = None) -> list[Array]:
-        """Label every pixel.
+        """Predict the class of every pixel.
 
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         out : list of arrays, optional
-            For each image, where to write its labels, region by region: an array, a memory map, a
-            Zarr array, or anything else that has a ``shape`` and takes slices.
+            For each image, an array of its height and width to write the labels into, one region at
+            a time. It may be a memory map, a Zarr array, or anything else that has a ``shape`` and
+            takes slices. By default, new arrays are made.
 
         Returns
         -------
         list of arrays of shape (height, width)
-            Values of `classes_`, and `nodata_label_` where an image has no data.
+            One label map for each image. It holds values of ``classes_``, and ``nodata_label_``
+            where the image has no data.
         """
         check_is_fitted(self)
         dtype = self.classes_.dtype
@@ -257,14 +278,16 @@ class TextureSegmenter(Estimator):
         Parameters
         ----------
         X : list of images
-            As in `fit`.
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
         out : list of arrays, optional
-            As in `predict`, with one more axis for the classes.
+            Arrays to write the probabilities into, as in `predict`, with one more axis for the
+            classes.
 
         Returns
         -------
         list of float32 arrays of shape (height, width, n_classes)
-            In the order of `classes_`, and NaN where an image has no data.
+            One array for each image, in the order of ``classes_``. Pixels without data are NaN.
         """
         check_is_fitted(self)
         sources = self._sources(X)
@@ -274,20 +297,23 @@ class TextureSegmenter(Estimator):
         return outs
 
     def score(self, X: Any, y: Any) -> float:
-        """Return the mean over the classes of the intersection over union (IoU).
+        """Compute the intersection over union (IoU) of each class, and return the mean.
 
-        The pixels of all images count together, if they have both data and a label. A class that
-        is neither true nor predicted at any of them is left out.
+        The pixels of all the images are counted together, if they have both data and a label. A
+        class is left out of the mean if it is neither true nor predicted at any of those pixels.
 
         Parameters
         ----------
-        X, y
-            As in `fit`.
+        X : list of images
+            Arrays, file paths, PIL images or `MaskedImage` objects, of any sizes. An array has the
+            shape (height, width) or (height, width, n_bands).
+        y : list of label maps
+            The true labels of each image, in the form that `fit` takes.
 
         Returns
         -------
         float
-            From 0 to 1.
+            The mean IoU, from 0 to 1. Higher is better.
         """
         check_is_fitted(self)
         sources = self._sources(X)
