@@ -1,10 +1,10 @@
 """The step for the papers' baseline descriptors."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from skl2emg._engine import Chain, Descriptors, as_tuple, integer, one_of, several
-from skl2emg._features._histograms import HISTOGRAMS, Histograms
+from skl2emg._engine import Chain, Descriptors, as_tuple, between, integer, one_of, several
+from skl2emg._features._histograms import HISTOGRAMS, VLFEAT_SMOOTHING, Histograms
 from skl2emg._features._images import ScaledImageStep
 
 
@@ -22,10 +22,14 @@ class DenseDescriptorExtractor(ScaledImageStep):
     descriptor : {"sift", "rootsift", "hog", "lbp", "hist"}, default="sift"
         The descriptor.
     patch_size : int or tuple of int, default=16
-        The side of a patch: a multiple of 4 for SIFT and of 2 for HOG. With several sizes, SIFT
-        smooths the image for each by sigma = size / 24; the usual four are (16, 24, 32, 40).
+        The side of a patch, or several sides. It is four bins for SIFT and two cells for HOG, and
+        so a multiple of 4 or of 2.
     step : int, default=2
         The pixels between patches.
+    sift_smoothing : float, default=0.0
+        The sigma of a Gaussian that blurs the image before SIFT, as a share of the bin size.
+        VLFeat's multi-scale SIFT has 1/6, with ``patch_size=(16, 24, 32, 40)``. The other
+        descriptors ignore it.
     channel_order, channel_axis, intensity_range, scales, max_side, min_side, mirror
         As in `RawFeatureBank`.
 
@@ -52,6 +56,7 @@ class DenseDescriptorExtractor(ScaledImageStep):
         "descriptor": one_of(*HISTOGRAMS),
         "patch_size": integer(2) | several(integer(2)),
         "step": integer(1),
+        "sift_smoothing": between(0, 1),
     }
 
     def __init__(
@@ -60,6 +65,7 @@ class DenseDescriptorExtractor(ScaledImageStep):
         *,
         patch_size: int | Sequence[int] = 16,
         step: int = 2,
+        sift_smoothing: float = 0.0,
         channel_order: str = "rgb",
         channel_axis: int | None = None,
         intensity_range: tuple[float, float] | None = None,
@@ -71,6 +77,7 @@ class DenseDescriptorExtractor(ScaledImageStep):
         self.descriptor = descriptor
         self.patch_size = patch_size
         self.step = step
+        self.sift_smoothing = sift_smoothing
         self.channel_order = channel_order
         self.channel_axis = channel_axis
         self.intensity_range = intensity_range
@@ -78,6 +85,12 @@ class DenseDescriptorExtractor(ScaledImageStep):
         self.max_side = max_side
         self.min_side = min_side
         self.mirror = mirror
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Releases up to 0.2.0 smoothed the image whenever there were several sizes.
+        has_several_sizes = len(as_tuple(state["patch_size"])) > 1
+        older = {"sift_smoothing": VLFEAT_SMOOTHING if has_several_sizes else 0.0}
+        super().__setstate__(older | state)
 
     def _validate(self) -> None:
         super()._validate()
@@ -92,11 +105,10 @@ class DenseDescriptorExtractor(ScaledImageStep):
         return 3 if self.descriptor == "hist" else None
 
     def _stages(self, image_shape: tuple[int, ...]) -> Chain:
-        sizes = as_tuple(self.patch_size)
         kind = HISTOGRAMS[self.descriptor]
-        smooth = kind.is_sift and len(sizes) > 1
+        smoothing = float(self.sift_smoothing) if kind.is_sift else 0.0
         measures = [
-            Histograms(self.descriptor, size // kind.n_bins, int(self.step), smooth)
-            for size in sizes
+            Histograms(self.descriptor, size // kind.n_bins, int(self.step), smoothing)
+            for size in as_tuple(self.patch_size)
         ]
         return (self._levels(image_shape, measures),)

@@ -17,7 +17,7 @@ import numpy as np
 
 from skl2emg._compute import Column, FloatArray, IntArray, column, helper, padded, starting_at
 from skl2emg._engine import Block, Description, PatchStage, TooSmallError, shape_of
-from skl2emg._features._filter_masks import box_filter, triangle_filter
+from skl2emg._features._filter_masks import box_filter, gaussian_radius, triangle_filter
 from skl2emg._features._planes import Planes
 from skl2emg._io import Region
 
@@ -30,8 +30,9 @@ _LBP_TIE = 1e-6
 _RING = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
 _N_UNIFORM_PATTERNS = 58
 _COLOUR_LEVELS = 4
-# VLFeat smooths the image for a bin of size s by a Gaussian of sigma s / 6.
-_BIN_SIZE_PER_SIGMA = 6
+
+VLFEAT_SMOOTHING = 1 / 6
+"""The sigma, in bins, of VLFeat's multi-scale SIFT. Releases up to 0.2.0 always used it."""
 
 
 class Kind(NamedTuple):
@@ -138,7 +139,8 @@ class Histograms(PatchStage):
     name: str
     bin_size: int
     step: int
-    smooth: bool
+    smoothing: float
+    """The sigma, in bins, of a Gaussian that blurs the image before SIFT."""
 
     @property
     def kind(self) -> Kind:
@@ -149,6 +151,11 @@ class Histograms(PatchStage):
         return self.kind.n_bins * self.bin_size
 
     @property
+    def sigma(self) -> float:
+        """The smoothing in pixels."""
+        return self.smoothing * self.bin_size
+
+    @property
     def span(self) -> int:
         # As in VLFeat, SIFT needs only its bins' centres to lie in the image.
         return self.patch_size - self.bin_size + 1 if self.kind.is_sift else self.patch_size
@@ -156,7 +163,7 @@ class Histograms(PatchStage):
     @property
     def margin(self) -> int:
         # The reach of a bin's weights, of the smoothing, and of the gradient.
-        return self.bin_size + math.ceil(self.bin_size / 2) + 1
+        return self.bin_size + gaussian_radius(self.sigma) + 1
 
     @property
     def cell(self) -> int:
@@ -177,7 +184,7 @@ class Histograms(PatchStage):
             return _colour_shares(planes)
         if self.name == "hog":
             return planes.orientations(planes.grey, self.kind.n_planes, period=math.pi)
-        grey = planes.smooth(self.bin_size / _BIN_SIZE_PER_SIGMA) if self.smooth else planes.grey
+        grey = planes.smooth(self.sigma) if self.sigma else planes.grey
         return planes.orientations(grey, self.kind.n_planes)
 
     def _binned_votes(self, planes: Planes, inner: Region) -> FloatArray:

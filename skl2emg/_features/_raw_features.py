@@ -3,14 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from skl2emg._engine import Chain, FeatureMap, Rule, Stage, integer
+from skl2emg._engine import Chain, FeatureMap, Rule, Stage, as_tuple, between, integer, several
 from skl2emg._features._cues import CUE_NAMES, Cues, bands_for, cue_names
 from skl2emg._features._functions import UserFunction
-from skl2emg._features._histograms import Histograms
+from skl2emg._features._histograms import VLFEAT_SMOOTHING, Histograms
 from skl2emg._features._images import ScaledImageStep
-
-# VLFeat's usual four.
-_SIFT_BIN_SIZES = (4, 6, 8, 10)
 
 
 class RawFeatureBank(ScaledImageStep):
@@ -22,7 +19,7 @@ class RawFeatureBank(ScaledImageStep):
         A set: ``"l2emg"`` (row 8 of the paper's Table 3), ``"l2ecm"`` (row 4), ``"table3-1"`` to
         ``"table3-14"``, ``"color"`` or ``"rotation-invariant"``. Or a list of sets and
         :ref:`cues <cues>`, such as ``["bands", "kirsch"]``. Or ``"sift"`` or ``"rootsift"``, for
-        dense SIFT at four scales. Or a function from a float32 image in 0 to 1, of shape
+        a map of dense SIFT. Or a function from a float32 image in 0 to 1, of shape
         (height, width) or (height, width, bands), to an (h, w, n) map, which may be coarser.
     channel_order : {"rgb", "bgr"}, default="rgb"
         The order of colours in arrays. ``cv2.imread`` gives ``"bgr"``.
@@ -41,6 +38,12 @@ class RawFeatureBank(ScaledImageStep):
         Also measure the image flipped left to right, as further levels with their own positions.
     sift_step : int, default=1
         The pixels between cells of a SIFT map.
+    sift_bin_size : int or tuple of int, default=(2, 3, 4, 6)
+        The side in pixels of each of SIFT's 4x4 bins. Each size gives one level of the map. Small
+        bins suit L2EMG (Diag.), whose patch adds its own extent.
+    sift_smoothing : float, default=0.0
+        The sigma of a Gaussian that blurs the image before SIFT, as a share of the bin size.
+        VLFeat's multi-scale SIFT has 1/6.
 
     Attributes
     ----------
@@ -77,6 +80,12 @@ class RawFeatureBank(ScaledImageStep):
     _rules: ClassVar = {
         "features": CUE_NAMES | Rule(callable, "a callable"),
         "sift_step": integer(1),
+        "sift_bin_size": integer(1) | several(integer(1)),
+        "sift_smoothing": between(0, 1),
+    }
+    _defaults_of_older_releases: ClassVar = {
+        "sift_bin_size": (4, 6, 8, 10),
+        "sift_smoothing": VLFEAT_SMOOTHING,
     }
 
     def __init__(
@@ -91,6 +100,8 @@ class RawFeatureBank(ScaledImageStep):
         min_side: int | None = None,
         mirror: bool = False,
         sift_step: int = 1,
+        sift_bin_size: int | Sequence[int] = (2, 3, 4, 6),
+        sift_smoothing: float = 0.0,
     ) -> None:
         self.features = features
         self.channel_order = channel_order
@@ -101,6 +112,8 @@ class RawFeatureBank(ScaledImageStep):
         self.min_side = min_side
         self.mirror = mirror
         self.sift_step = sift_step
+        self.sift_bin_size = sift_bin_size
+        self.sift_smoothing = sift_smoothing
 
     def _validate(self) -> None:
         super()._validate()
@@ -110,8 +123,10 @@ class RawFeatureBank(ScaledImageStep):
         if callable(self.features):
             return [UserFunction(self.features)]
         if isinstance(self.features, str) and self.features in ("sift", "rootsift"):
-            step = int(self.sift_step)
-            return [Histograms(self.features, size, step, smooth=True) for size in _SIFT_BIN_SIZES]
+            return [
+                Histograms(self.features, size, int(self.sift_step), float(self.sift_smoothing))
+                for size in as_tuple(self.sift_bin_size)
+            ]
         return [Cues(cue_names(self.features))]
 
     def _wanted_bands(self) -> int | None:

@@ -1,3 +1,6 @@
+import pickle
+from copy import copy
+
 import cv2
 import numpy as np
 import pytest
@@ -158,6 +161,41 @@ def test_sift_matches_a_direct_sum(photograph):
     )
     root = dense(photograph, "rootsift", step=3).reshape(16, 22, 128)[7, 10]
     assert_allclose(root, np.sqrt(expected / expected.sum()), atol=1e-4)
+
+
+@pytest.mark.parametrize(("bin_size", "smoothing"), [(3, 0.0), (4, 0.25), (2, 1.0)])
+def test_sift_smoothing_blurs_the_image_by_a_share_of_the_bin(photograph, bin_size, smoothing):
+    blurred = ndimage.gaussian_filter(
+        photograph / 255, smoothing * bin_size, mode="nearest", truncate=3
+    )
+    expected = dense(blurred, "sift", patch_size=4 * bin_size, step=1)
+    found = dense(photograph, "sift", patch_size=4 * bin_size, step=1, sift_smoothing=smoothing)
+    assert_allclose(found, expected, atol=1e-4)
+    as_map = cues(photograph, "sift", sift_bin_size=bin_size, sift_smoothing=smoothing)
+    assert_array_equal(as_map.reshape(found.shape), found)
+
+
+@pytest.mark.parametrize("descriptor", ["sift", "hog"])
+def test_a_size_gives_the_same_descriptors_alone_and_among_others(photograph, descriptor):
+    alone = [dense(photograph, descriptor, patch_size=size) for size in (8, 16)]
+    assert_array_equal(dense(photograph, descriptor, patch_size=(8, 16)), np.concatenate(alone))
+
+
+@pytest.mark.parametrize(
+    ("step", "older_settings"),
+    [
+        (RawFeatureBank("sift"), {"sift_bin_size": (4, 6, 8, 10), "sift_smoothing": 1 / 6}),
+        (DenseDescriptorExtractor(patch_size=(16, 24)), {"sift_smoothing": 1 / 6}),
+        (DenseDescriptorExtractor(patch_size=16), {"sift_smoothing": 0}),
+    ],
+)
+def test_steps_saved_without_sift_settings_get_those_of_their_release(step, older_settings):
+    saved = copy(step)
+    for name in older_settings:
+        delattr(saved, name)
+    loaded = pickle.loads(pickle.dumps(saved))
+    assert loaded.get_params() == step.get_params() | older_settings
+    assert pickle.loads(pickle.dumps(step)).get_params() == step.get_params()
 
 
 def test_hog_matches_a_direct_sum(photograph):

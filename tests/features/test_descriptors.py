@@ -131,16 +131,14 @@ def test_l2emg_diag(photograph):
     pipeline = make_pipeline(*steps, s.LogEuclideanEmbedder())
     descriptors = pipeline.fit_transform([photograph])[0]
     levels = pipeline[:2].transform([photograph])[0].levels
-    assert [level.shape for level in levels] == [
-        (60 - 3 * n, 77 - 3 * n, 64) for n in (4, 6, 8, 10)
-    ]
+    assert [level.shape for level in levels] == [(60 - 3 * n, 77 - 3 * n, 64) for n in (2, 3, 4, 6)]
     expected = [
         embed(m, np.diag(c))
         for level in levels
         for m, c, _ in oracles.patch_gaussians(level, 16, 2)
     ]
     assert_allclose(np.asarray(descriptors), expected, atol=1e-4)
-    assert_array_equal(descriptors.positions[0], [13.5, 13.5])
+    assert_array_equal(descriptors.positions[0], [10.5, 10.5])
 
 
 @pytest.mark.parametrize("whiten", [False, True])
