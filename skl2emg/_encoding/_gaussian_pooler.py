@@ -320,8 +320,9 @@ class GaussianPooler(ReducingStep, ArrayStep):
 
         Returns
         -------
-        float32 array of shape (n_images, sum(lengths_))
-            One row for each image, with the groups one after the other.
+        float32 array of shape (n_images, n_features_out)
+            One row for each image, with the groups one after the other. ``lengths_`` has their
+            lengths.
         """
         return self._reduce(X)
 

@@ -129,7 +129,7 @@ class SpatialPyramidPooler(ArrayStep, ReducingStep):
 
         Returns
         -------
-        float32 array of shape (n_images, n_features_out_)
+        float32 array of shape (n_images, n_features_out)
             One row for each image, with the regions one after the other.
         """
         return self._reduce(X)
