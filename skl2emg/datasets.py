@@ -429,7 +429,10 @@ def tile_image(
     [source] = as_sources([image], channel_axis=channel_axis)
     shape = source.header.shape
     if not 0 < size <= min(shape) or step < 1:
-        raise ValueError(f"Tiles of size {size} and step {step} do not fit in {shape}.")
+        raise ValueError(
+            f"size must be from 1 to {min(shape)} for an image of shape {shape}, and step must be "
+            f"at least 1; got size={size} and step={step}."
+        )
     values, valid = source.read()
     if valid is not None:
         missing = np.repeat(~valid[..., None], source.header.n_bands, axis=2)

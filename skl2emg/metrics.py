@@ -72,7 +72,10 @@ def mean_average_precision(
     indexed = np.asarray(labels)
     queries = indexed if query_labels is None else np.asarray(query_labels)
     if matrix.shape != (len(queries), len(indexed)):
-        raise ValueError(f"Expected {len(queries)} x {len(indexed)} distances; got {matrix.shape}.")
+        raise ValueError(
+            f"distances has shape {matrix.shape}, but the labels are of {len(queries)} queries and "
+            f"{len(indexed)} images. If the queries are other images, pass their query_labels."
+        )
     if query_labels is None and _peaks_on_diagonal(matrix):
         raise ValueError(
             "Every image is farthest from itself, so these are similarities, not distances. "
@@ -90,7 +93,9 @@ def mean_average_precision(
             ranks = np.searchsorted(np.sort(row[candidates]), relevant, "right")
             precisions.append(np.mean(n_hits / ranks))
     if not precisions:
-        raise ValueError("No query has a relevant image.")
+        raise ValueError(
+            "No query has the same label as another image, so there is no ranking to score."
+        )
     return float(np.mean(precisions))
 
 
@@ -137,8 +142,10 @@ def voc_mean_average_precision(y_true: ArrayLike, y_score: ArrayLike) -> float:
     labels = signed_labels(y_true)
     scores = np.asarray(y_score)
     scores = scores.reshape(len(scores), -1)
-    if labels.shape != scores.shape or labels.max() < 1:
-        raise ValueError("y_true and y_score need the same shape, and something must be present.")
+    if labels.shape != scores.shape:
+        raise ValueError(f"y_true has shape {labels.shape}, but y_score has shape {scores.shape}.")
+    if labels.max() < 1:
+        raise ValueError("y_true holds no 1, so no class is present and there is nothing to score.")
 
     averages = []
     for truth, score in zip(labels.T, scores.T):
