@@ -3,44 +3,65 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from skl2emg._engine import Chain, Descriptors, as_tuple, between, integer, one_of, several
+from skl2emg._engine import (
+    Chain,
+    Descriptors,
+    as_tuple,
+    between,
+    integer,
+    one_of,
+    several,
+    with_shared_parameters,
+)
 from skl2emg._features._histograms import HISTOGRAMS, VLFEAT_SMOOTHING, Histograms
 from skl2emg._features._images import ScaledImageStep
 
 
+@with_shared_parameters
 class DenseDescriptorExtractor(ScaledImageStep):
-    """Compute the papers' baseline descriptors: from images to `Descriptors` items.
+    """Compute a classical descriptor, such as SIFT, on a regular grid of patches.
 
-    ``"sift"`` is VLFeat's dense SIFT with a flat window: 4x4 bins of 8 orientations, and
-    ``"rootsift"`` is its Hellinger form. ``"hog"`` is one block of 2x2 cells of 9 unsigned
-    orientations, normalised by L2-Hys. ``"lbp"`` is the square root of a histogram of the 58
-    uniform patterns of 8 neighbours, and of the rest. ``"hist"`` is the square root of a histogram
-    of 4x4x4 RGB colours.
+    These histogram descriptors are the baselines that L2EMG is compared with. One of them can
+    replace the three steps of L2EMG in any Pipeline. The step takes a list of images, and returns a
+    list of `Descriptors`.
 
     Parameters
     ----------
     descriptor : {"sift", "rootsift", "hog", "lbp", "hist"}, default="sift"
-        The descriptor.
+        The descriptor of each patch.
+
+        - ``"sift"`` is a histogram of 8 gradient orientations in each of 4x4 bins. It is VLFeat's
+          dense SIFT with a flat window.
+        - ``"rootsift"`` is the square root of SIFT, after that has been scaled to sum to 1.
+        - ``"hog"`` is a histogram of 9 unsigned gradient orientations in each of 2x2 cells,
+          normalised by L2-Hys.
+        - ``"lbp"`` is the square root of a histogram of local binary patterns of 8 neighbours. It
+          has one bin for each of the 58 uniform patterns, and one for all the others.
+        - ``"hist"`` is the square root of a histogram of 4x4x4 RGB colours.
     patch_size : int or tuple of int, default=16
-        The side of a patch, or several sides. It is four bins for SIFT and two cells for HOG, and
-        so a multiple of 4 or of 2.
+        The side of a patch in pixels, or several sides. It must be a multiple of 4 for SIFT, whose
+        bin size is a quarter of it, and of 2 for HOG.
     step : int, default=2
-        The pixels between patches.
+        The distance between neighbouring patches, in pixels.
     sift_smoothing : float, default=0.0
-        The sigma of a Gaussian that blurs the image before SIFT, as a share of the bin size.
+        How much to blur the image before SIFT: the sigma of a Gaussian, as a share of the bin size.
         VLFeat's multi-scale SIFT has 1/6, with ``patch_size=(16, 24, 32, 40)``. The other
-        descriptors ignore it.
+        descriptors ignore this parameter.
     channel_order, channel_axis, intensity_range, scales, max_side, min_side, mirror
-        As in `RawFeatureBank`.
+        See :doc:`/guide/inputs`.
 
     Attributes
     ----------
-    offset_, scale_, n_bands_
-        As in `RawFeatureBank`.
+    offset_, scale_ : float
+        The units that `fit` learned. An intensity is ``(value - offset_) / scale_``, after 8-bit
+        and 16-bit integers have been converted to the range 0 to 1. They are 0 and 1 for ordinary
+        pictures.
+    n_bands_ : int
+        The number of bands of the training images.
 
     See Also
     --------
-    RawFeatureBank : The first step of L2EMG, which can also give a map of SIFT.
+    RawFeatureBank : The first step of L2EMG, which can also use SIFT as its raw features.
 
     Examples
     --------

@@ -3,55 +3,69 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from skl2emg._engine import Chain, FeatureMap, Rule, Stage, as_tuple, between, integer, several
+from skl2emg._engine import (
+    Chain,
+    FeatureMap,
+    Rule,
+    Stage,
+    as_tuple,
+    between,
+    integer,
+    several,
+    with_shared_parameters,
+)
 from skl2emg._features._cues import CUE_NAMES, Cues, bands_for, cue_names
 from skl2emg._features._functions import UserFunction
 from skl2emg._features._histograms import VLFEAT_SMOOTHING, Histograms
 from skl2emg._features._images import ScaledImageStep
 
 
+@with_shared_parameters
 class RawFeatureBank(ScaledImageStep):
-    """Measure raw features at every pixel: from images to `FeatureMap` items.
+    """Measure raw features, such as the grey level and edge strengths, at every pixel.
+
+    This is the first step of the L2EMG descriptor. `LocalGaussianExtractor` then describes each
+    patch by the mean and the covariance of these features. The step takes a list of images, and
+    returns a list of `FeatureMap`. `fit` learns only the range of the pixel values.
 
     Parameters
     ----------
     features : str, list of str or callable, default="l2emg"
-        A set: ``"l2emg"`` (row 8 of the paper's Table 3), ``"l2ecm"`` (row 4), ``"table3-1"`` to
-        ``"table3-14"``, ``"color"`` or ``"rotation-invariant"``. Or a list of sets and
-        :ref:`cues <cues>`, such as ``["bands", "kirsch"]``. Or ``"sift"`` or ``"rootsift"``, for
-        a map of dense SIFT. Or a function from a float32 image in 0 to 1, of shape
-        (height, width) or (height, width, bands), to an (h, w, n) map, which may be coarser.
-    channel_order : {"rgb", "bgr"}, default="rgb"
-        The order of colours in arrays. ``cv2.imread`` gives ``"bgr"``.
-    channel_axis : int, optional
-        The axis of each array that holds its bands. By default it is the last, and an array whose
-        first axis is its shortest is refused.
-    intensity_range : (float, float), optional
-        The stored values that become 0 and 1. By default they are learned.
-    scales : float or tuple of float, default=1.0
-        Factors to resize the image by. Each gives one level of the map.
-    max_side : int, optional
-        Shrink larger images to this longest side first.
-    min_side : int, optional
-        Never shrink the shorter side below this.
-    mirror : bool, default=False
-        Also measure the image flipped left to right, as further levels with their own positions.
+        The features to measure.
+
+        - ``"l2emg"`` is the grey level and 16 responses of small edge filters, as in row 8 of the
+          paper's Table 3.
+        - ``"l2ecm"`` is the grey level, the position and 8 gradient orientations, as in row 4.
+        - ``"table3-1"`` to ``"table3-14"`` are all the rows of that table.
+        - ``"color"`` is red, green and blue, and first and second differences of the grey level.
+        - ``"rotation-invariant"`` is the grey level, and measures of slope and curvature at three
+          scales that do not depend on orientation.
+        - A list joins any of these sets and of the single :ref:`cues <cues>`, such as
+          ``["bands", "kirsch"]``.
+        - ``"sift"`` and ``"rootsift"`` are dense SIFT, the raw features of L2EMG (Diag.).
+        - A function of your own receives a float32 image with values from 0 to 1, of shape (height,
+          width) or (height, width, n_bands). It returns an array of shape (rows, columns,
+          n_features), which may be coarser than the image.
+    channel_order, channel_axis, intensity_range, scales, max_side, min_side, mirror
+        See :doc:`/guide/inputs`.
     sift_step : int, default=1
-        The pixels between cells of a SIFT map.
+        The distance in pixels between the cells of a ``"sift"`` or ``"rootsift"`` map.
     sift_bin_size : int or tuple of int, default=(2, 3, 4, 6)
-        The side in pixels of each of SIFT's 4x4 bins. Each size gives one level of the map. Small
-        bins suit L2EMG (Diag.), whose patch adds its own extent.
+        The side in pixels of each of SIFT's 4x4 bins, or several sides. Each gives one level of the
+        map. Small bins suit L2EMG (Diag.), because its patch adds its own extent.
     sift_smoothing : float, default=0.0
-        The sigma of a Gaussian that blurs the image before SIFT, as a share of the bin size.
-        VLFeat's multi-scale SIFT has 1/6.
+        How much to blur the image before SIFT: the sigma of a Gaussian, as a share of the bin size.
+        VLFeat's multi-scale SIFT has 1/6, with ``sift_bin_size=(4, 6, 8, 10)``.
 
     Attributes
     ----------
     offset_, scale_ : float
-        Intensities are ``(value - offset_) / scale_``, after 8- and 16-bit integers are converted
-        to 0 to 1. They are 0 and 1 for ordinary images.
+        The units that `fit` learned. An intensity is ``(value - offset_) / scale_``, after 8-bit
+        and 16-bit integers have been converted to the range 0 to 1. They are 0 and 1 for ordinary
+        pictures.
     n_bands_ : int
-        The number of bands that ``"bands"`` and functions get.
+        The number of bands of the training images. The cue ``"bands"`` and your own functions
+        receive this many.
 
     See Also
     --------
