@@ -7,22 +7,28 @@ from skl2emg._compute._devices import CPU, device_of, get_device
 from skl2emg._compute._filters import Filter, FilterBank
 from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, product
 from skl2emg._compute._simd import (
+    MAX_RUN,
     WIDTH,
     Column,
     Lanes,
     aligned,
     column,
+    deal,
     lanes_at_least,
     lanes_from,
     lowest_bit,
     padded,
+    run_sum,
     scratch,
     sqrt,
     starting_at,
+    stretch,
+    transpose_square,
 )
 
 __all__ = [
     "CPU",
+    "MAX_RUN",
     "MAX_WHOLE_BATCH_NUMBERS",
     "WIDTH",
     "Array",
@@ -37,6 +43,7 @@ __all__ = [
     "Lanes",
     "aligned",
     "column",
+    "deal",
     "device_of",
     "finite_helper",
     "get_device",
@@ -48,7 +55,10 @@ __all__ = [
     "lowest_bit",
     "padded",
     "product",
+    "run_sum",
     "scratch",
     "sqrt",
     "starting_at",
+    "stretch",
+    "transpose_square",
 ]

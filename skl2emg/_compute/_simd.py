@@ -10,6 +10,7 @@ are written for that case, and are the definition. Compiled for a CPU, ``problem
 each of them.
 """
 
+import ctypes
 import math
 from typing import Any, TypeAlias
 
@@ -22,6 +23,9 @@ from skl2emg._compute._jit import COMPILING
 # Sixteen float32 lanes fill the widest registers. Narrower ones take several instructions, which
 # hides their latency. Plain Python solves one problem at a time.
 WIDTH = 16 if COMPILING else 1
+
+MAX_RUN = 8
+"""The longest run of neighbouring lanes that `deal` and `run_sum` take."""
 
 _CACHE_LINE_BYTES = 64
 
@@ -57,9 +61,38 @@ def scratch(array: FloatArray) -> Column:
     return array[:, 0]
 
 
+def stretch(array: FloatArray, start: int) -> Column:
+    """Return a C-ordered array from one element on, WIDTH to an entry. For CPU loops only."""
+    return array.reshape(-1)[start:]
+
+
 def lanes_at_least(lanes: Lanes, least: Lanes) -> np.uint64:
     """Return an integer with one bit for each lane that reaches a bound. For CPU loops only."""
     return np.uint64(lanes >= least)
+
+
+def deal(source: Column, n: int, target: Column) -> None:
+    """Deal the numbers of n entries, lane after lane, to n entries in turn. For CPU loops only.
+
+    So lane l of ``target[i]`` is number ``l n + i``. n is at most MAX_RUN.
+    """
+    target[:n] = source[:n]
+
+
+def transpose_square(source: Array, target: Array) -> None:
+    """Transpose the first WIDTH rows and columns into an array of one type. For CPU loops only.
+
+    In both arrays, the numbers of a row must be contiguous.
+    """
+    target[:WIDTH, :WIDTH] = source[:WIDTH, :WIDTH].T
+
+
+def run_sum(array: FloatArray, problem: int, i: int, n: int) -> Lanes:
+    """Return the sum of entry i in n <= MAX_RUN columns, from the problem's. For CPU loops only.
+
+    The array must have WIDTH more columns after the block.
+    """
+    return array[i, problem : problem + n].sum()
 
 
 def lowest_bit(bits: np.uint64) -> int:
@@ -83,5 +116,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Return an uninitialised array that starts on a cache line."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.empty(n_bytes + _CACHE_LINE_BYTES, np.uint8)
-    offset = -buffer.ctypes.data % _CACHE_LINE_BYTES
+    # This takes half the time of ``buffer.ctypes.data``.
+    address = ctypes.addressof(ctypes.c_char.from_buffer(buffer.data))
+    offset = -address % _CACHE_LINE_BYTES
     return np.ndarray(shape, dtype, buffer, offset)

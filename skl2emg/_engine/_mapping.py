@@ -6,14 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array, BoolArray, IntArray, jit
+from skl2emg._compute import WIDTH, Array, BoolArray, IntArray, jit, transpose_square
 from skl2emg._engine._chunks import OpenItem, Reduction
 from skl2emg._engine._grids import Grid, shape_of
 from skl2emg._engine._memory import check_fits
 from skl2emg._io import Region
-
-# A batch is transposed this many features at a time, so that each cache line is fetched once.
-_FEATURES_AT_ONCE = 16
 
 
 class MappedCells(NamedTuple):
@@ -35,17 +32,31 @@ class MappedCells(NamedTuple):
 
 
 @jit
+def _place_columns(columns: Array, rows: IntArray, out: Array) -> None:
+    """Do `_place` for (n_features, n_images, n_cells) columns, one square at a time."""
+    n_features, n_images, n_cells = columns.shape
+    for image in range(n_images):
+        cell = 0
+        while cell < n_cells:
+            row = rows[cell]
+            # The rows ascend, so this tells whether the next WIDTH are neighbours.
+            if cell + WIDTH <= n_cells and rows[cell + WIDTH - 1] == row + WIDTH - 1:
+                for start in range(0, n_features, WIDTH):
+                    first = min(start, n_features - WIDTH)  # The last square overlaps.
+                    transpose_square(columns[first:, image, cell:], out[image, row:, first:])
+                cell += WIDTH
+            else:
+                for k in range(n_features):
+                    out[image, row, k] = columns[k, image, cell]
+                cell += 1
+
+
 def _place(batch: Array, rows: IntArray, out: Array) -> None:
     """Do ``out[:, rows] = batch`` for an (n_images, n_cells, n_features) batch in any layout."""
-    n_images, n_cells, n_features = batch.shape
-    for image in range(n_images):
-        for first in range(0, n_features, _FEATURES_AT_ONCE):
-            count = min(_FEATURES_AT_ONCE, n_features - first)
-            for cell in range(n_cells):
-                source = batch[image, cell, first:]
-                target = out[image, rows[cell], first:]
-                for k in range(count):
-                    target[k] = source[k]
+    if batch.strides[1] == batch.itemsize and batch.shape[2] >= WIDTH:
+        _place_columns(batch.transpose(2, 0, 1), rows, out)
+    else:
+        out[:, rows] = batch
 
 
 @dataclass(frozen=True)
@@ -60,9 +71,7 @@ class Collect(Reduction):
         numbers = item.numbers(chunk)
         for run, batch in chunk.batches():
             cells = chunk.block.device.download(batch).transpose(1, 2, 0)
-            # Each further type would be compiled anew, and Numba has no float16.
-            is_common = cells.dtype in (np.float32, np.float64)
-            yield numbers[run], cells if is_common else cells.astype(self.dtype)
+            yield numbers[run], cells.astype(self.dtype, copy=False)
 
     def finish(self, item: OpenItem, values: Iterator[Any]) -> list[MappedCells]:
         shape = (len(item.sources), item.level_starts[-1], item.n_features)

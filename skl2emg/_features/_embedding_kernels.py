@@ -233,7 +233,7 @@ def _prepare_launch(device: Device, embedding: str, n: int) -> _Launch:
         rule=device.xp.asarray(rule),
         entries=device.xp.asarray(entries),
         weights=device.xp.asarray(weights, np.float32),
-        scratch_size=scratch_size(n + 1, rule),
+        scratch_size=scratch_size(n + 1),
         max_squared_length=_MAX_TRIANGULAR_LENGTH**2 if triangular else np.inf,
     )
 

@@ -51,7 +51,7 @@ def fast_gram_log(matrices: FloatArray) -> FloatArray:
     # Idle lanes could otherwise hold denormal numbers, which are slow.
     packed[:, count:] = 1
     rule = logarithm_rule(_MAX_CONDITION, _N_POLES)
-    size = scratch_size(n, rule)
+    size = scratch_size(n)
     CPU.launch(_log_kernel, count, (2 * size, 0), packed, n, rule, size)
     logs = packed.T[:count, packed_places(n)]
     out_of_range = ~np.isfinite(logs[:, 0, 0])

@@ -24,6 +24,13 @@ def copy_entries(source: Column, target: Column, n: int) -> None:
 
 
 @helper
+def clear_entries(entries: Column, n: int) -> None:
+    """Set the first n entries to zero."""
+    for k in range(n):
+        entries[k] = 0.0
+
+
+@helper
 def trace_of(matrix: Column, n: int) -> Lanes:
     """Return the trace of a packed n x n matrix."""
     total = matrix[0]

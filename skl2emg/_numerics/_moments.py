@@ -146,8 +146,12 @@ def _find_centres(planes: FloatArray, reach: float, centres: FloatArray, near: B
                 total += values[k * n_cells // _CENTRE_CELLS]
             centres[image, i] = total / _CENTRE_CELLS
             centre = centres[image, i]
+            # In the features' own precision, twice as many fit in a register.
+            bound = planes.dtype.type(reach)
+            n_near = np.int32(0)
             for k in range(n_cells):
-                n_far += abs(values[k] - centre) > reach
+                n_near = np.int32(n_near + (abs(values[k] - centre) <= bound))
+            n_far += n_cells - n_near
         near[image] = n_far == 0
 
 

@@ -12,12 +12,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skl2emg._compute import Column, IntArray, helper
+from skl2emg._compute import Column, IntArray, Lanes, helper
 from skl2emg._numerics._matrices import side_of
-from skl2emg._numerics._packing import mean_start
+from skl2emg._numerics._packing import mean_start, row
 
 # Each pass over the sums adds this many cells, to spread the cost of loading and storing them.
 _CELLS_AT_ONCE = 4
+_Group = tuple[Lanes, Lanes, Lanes, Lanes]
+"""One feature of those cells."""
+_Signs = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,50 @@ def list_cells(
 
 
 @helper
+def _signed(x: Column, signs: _Signs) -> _Group:
+    return signs[0] * x[0], signs[1] * x[1], signs[2] * x[2], signs[3] * x[3]
+
+
+@helper
+def _group(x: Column) -> _Group:
+    return x[0], x[1], x[2], x[3]
+
+
+@helper
+def _plus_dot(total: Lanes, a: _Group, b: _Group) -> Lanes:
+    return total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+
+
+@helper
+def _add_products(sums: Column, x: Column, signs: _Signs, n: int) -> None:
+    """Add a group's signed outer products to a packed matrix. Two rows share their loads."""
+    first_pair = n & 1
+    if first_pair:
+        sums[0] = _plus_dot(sums[0], _signed(x, signs), _group(x))
+    for i in range(first_pair, n, 2):
+        upper = sums[row(i) :]
+        lower = upper[i + 1 :]
+        of_upper = _signed(x[4 * i :], signs)
+        of_lower = _signed(x[4 * i + 4 :], signs)
+        for j in range(i + 1):
+            of_column = _group(x[4 * j :])
+            upper[j] = _plus_dot(upper[j], of_upper, of_column)
+            lower[j] = _plus_dot(lower[j], of_lower, of_column)
+        lower[i + 1] = _plus_dot(lower[i + 1], of_lower, _group(x[4 * i + 4 :]))
+
+
+@helper
+def _add_squares(sums: Column, x: Column, signs: _Signs, n: int) -> None:
+    """Add only the diagonal of the products of n features, and then the row of the validity."""
+    weights = _signed(x[4 * n :], signs)
+    for i in range(n):
+        feature = _group(x[4 * i :])
+        sums[i] = _plus_dot(sums[i], _signed(x[4 * i :], signs), feature)
+        sums[n + i] = _plus_dot(sums[n + i], weights, feature)
+    sums[2 * n] = _plus_dot(sums[2 * n], weights, _group(x[4 * n :]))
+
+
+@helper
 def add_cells(
     sums: Column,
     work: Column,
@@ -83,24 +130,16 @@ def add_cells(
     x = work[n:]  # Feature i of the group's cell c is at 4 i + c. Feature n is the validity.
     for first in range(0, cells.shape[1], _CELLS_AT_ONCE):
         for c in range(_CELLS_AT_ONCE):
-            offset = cells[0, first + c]
-            x[4 * n + c] = valid[offset]
+            cell = features[cells[0, first + c] :]
+            validity = valid[cells[0, first + c]]
+            x[4 * n + c] = validity
             for i in range(n):
-                x[4 * i + c] = (features[i * plane_size + offset] - centre[i]) * x[4 * n + c]
-        sign0 = cells[1, first]
-        sign1 = cells[1, first + 1]
-        sign2 = cells[1, first + 2]
-        sign3 = cells[1, first + 3]
-        k = 0
-        for i in range(n + 1):
-            x0 = sign0 * x[4 * i]
-            x1 = sign1 * x[4 * i + 1]
-            x2 = sign2 * x[4 * i + 2]
-            x3 = sign3 * x[4 * i + 3]
-            for j in range(i if diagonal and i < n else 0, i + 1):
-                y = x[4 * j :]
-                sums[k] = sums[k] + x0 * y[0] + x1 * y[1] + x2 * y[2] + x3 * y[3]
-                k += 1
+                x[4 * i + c] = (cell[i * plane_size] - centre[i]) * validity
+        signs = (cells[1, first], cells[1, first + 1], cells[1, first + 2], cells[1, first + 3])
+        if diagonal:
+            _add_squares(sums, x, signs, n)
+        else:
+            _add_products(sums, x, signs, n + 1)
 
 
 @helper

@@ -37,9 +37,9 @@ def count_poles(rule: FloatArray) -> int:
     return len(rule) // 2 - 1
 
 
-def scratch_size(n: int, rule: FloatArray) -> int:
+def scratch_size(n: int) -> int:
     """Return a size of scratch that is enough for either logarithm of an n x n matrix."""
-    return row(n) + 2 * count_poles(rule) * (n + 1)
+    return row(n) + 3 * POLES_AT_ONCE * (n + 1)
 
 
 def _fit_heights(t: FloatArray, centres: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -1,11 +1,15 @@
 """The Gaussians of a dense grid of patches, by sliding sums.
 
-Cut the map into vertical *bands*, one step wide. Moving down one row of patches adds a few cells
-to each band's sum and removes a few. A patch is then the sum of neighbouring bands. Where the step
-does not divide the patch, each band is cut in two kinds, a left one and a right one.
+Cut the map into vertical *bands*, one step wide, and deal each row out by column modulo step, so
+that neighbouring bands lie in neighbouring lanes. A *layer* holds one sum of cells for each band.
+A patch is the sum, over all layers, of a run of neighbouring bands. Each new row of patches
+changes the layers in one of two ways.
 
-Each row of the map is dealt out by column modulo step, so that neighbouring bands lie in
-neighbouring lanes. It goes into a *ring* of rows, and stays in cache until it is removed again.
+* Where a patch is a few whole steps wide, each layer holds one step of rows. The rows that enter
+  replace the oldest layer, so each cell is multiplied once.
+* Otherwise a layer is as tall as a patch. The rows that enter are added, and those that leave are
+  subtracted. If the step does not divide the patch, each band is cut into a left and a right part,
+  and each part has a layer.
 """
 
 import math
@@ -16,104 +20,130 @@ from typing import NamedTuple
 import numpy as np
 
 from skl2emg._compute import (
+    MAX_RUN,
     WIDTH,
     Column,
     FloatArray,
     IntArray,
     aligned,
     column,
-    helper,
+    deal,
     jit,
     lanes_from,
     loop_helper,
     padded,
+    run_sum,
     scratch,
+    stretch,
 )
+from skl2emg._numerics._lane_algebra import clear_entries
 from skl2emg._numerics._patch_sums import Patches, add_cells, list_cells, to_gaussian, work_size
 
 
-class _Bands(NamedTuple):
-    """One kind of band."""
-
-    opening: IntArray
-    """For each turn of the ring, the cells to add while the first row of patches fills."""
-    moving: IntArray
-    """For each turn, the cells to add and those to remove."""
-    per_patch: int
-    sums: FloatArray
-    """One column for each band."""
-
-
-class _Settings(NamedTuple):
-    """`Patches`, in a form that compiled code takes."""
+class _Schedule(NamedTuple):
+    """`Patches`, and how their layers are kept, in a form that compiled code takes."""
 
     size: int
-    n_columns: int
+    step: int
     diagonal: bool
     reg_covar: float
+    subtracts: bool
+    """Whether the rows that leave are subtracted. Else layers are replaced."""
+    run_lengths: IntArray
+    """For each layer, the bands in one patch."""
+    entering: tuple[IntArray, IntArray]
+    """The dealt cells to add, for the first and the second part of a band."""
+    moving: tuple[IntArray, IntArray]
+    """The same, and the cells to subtract."""
 
 
 @lru_cache(64)
-def _schedule(
-    size: int, step: int, n_planes: int, run: int
-) -> list[tuple[IntArray, IntArray, int]]:
-    """Return, for each kind of band, all of `_Bands` but the sums."""
+def _schedule(patches: Patches, row_length: int) -> _Schedule:
+    """Plan the layers, for dealt rows that lie so many entries apart."""
+    size = patches.size
+    step = patches.step
     whole_steps, extra_cells = divmod(size, step)
-    # One more turn than a patch covers, so that the rows that leave can still be subtracted.
-    n_turns = math.ceil(size / step) + 1
-    n_slots = n_turns * step
-    leaving = np.arange(-step, n_slots - step).reshape(n_turns, step)
-    entering = (leaving + size) % n_slots
-    leaving %= n_slots
-    slot_size = n_planes * step * run
-    phases = np.arange(step) * run
-    schedule = []
-    for columns, per_patch in [
-        (phases[:extra_cells], whole_steps + 1),
-        (phases[extra_cells:], whole_steps),
-    ]:
-        if len(columns):
-            opening = [list_cells(slot_size, columns, rows) for rows in entering]
-            moving = [list_cells(slot_size, columns, *rows) for rows in zip(entering, leaving)]
-            schedule.append((np.array(opening), np.array(moving), per_patch))
-    return schedule
+    # Summing many layers for each patch would cost more than multiplying a few cells again.
+    subtracts = extra_cells > 0 or whole_steps > step
+    if extra_cells:
+        run_lengths = [whole_steps + 1, whole_steps]
+    else:
+        run_lengths = [whole_steps] * (1 if subtracts else whole_steps)
+    left, right = np.split(np.arange(step), [extra_cells or step])
+    new = range(step)
+    old = range(step, 2 * step)
+    return _Schedule(
+        size,
+        step,
+        patches.diagonal,
+        patches.reg_covar,
+        subtracts,
+        np.array(run_lengths),
+        entering=(list_cells(row_length, left, new), list_cells(row_length, right, new)),
+        moving=(list_cells(row_length, left, new, old), list_cells(row_length, right, new, old)),
+    )
 
 
 @loop_helper
-def _deal(planes: FloatArray, image: int, y: int, out: FloatArray) -> None:
-    """Write ``planes[i, image, y, phase::step]`` to ``out[i, phase]``, for every plane."""
-    n_planes, _, _, width = planes.shape
-    step = out.shape[1]
+def _deal_rows(planes: FloatArray, image: int, top: int, dealt: FloatArray, first: int) -> None:
+    """Deal one step of rows to ``dealt[:, first:]``. Rows above the map are zeros.
+
+    ``dealt`` has the shape (n_planes, n_rows, n_blocks, step, WIDTH). The last lanes read on into
+    the next row, for bands that no patch has.
+    """
+    n_planes, n_images, height, width = planes.shape
+    _, n_rows, n_blocks, step, _ = dealt.shape
+    flat = planes.reshape(planes.size)
     for i in range(n_planes):
-        row = planes[i, image, y]
-        if step == 2 and width % 2 == 0:  # With a constant stride, this usual case is vectorised.
-            even = out[i, 0]
-            odd = out[i, 1]
-            for k in range(width // 2):
-                even[k] = row[2 * k]
-                odd[k] = row[2 * k + 1]
-            continue
-        for phase in range(step):
-            target = out[i, phase]
-            for k in range((width - phase + step - 1) // step):
-                target[k] = row[np.uintp(phase + k * step)]
+        for k in range(step):
+            start = ((i * n_images + image) * height + top + k) * width
+            target = stretch(dealt, 0)[(i * n_rows + first + k) * n_blocks * step :]
+            if top + k < 0:
+                clear_entries(target, n_blocks * step)
+                continue
+            for block in range(n_blocks):
+                cell = start + block * step * WIDTH
+                if step <= MAX_RUN and cell + step * WIDTH <= len(flat):
+                    deal(stretch(flat, cell), step, target[block * step :])
+                    continue
+                for phase in range(step):
+                    for lane in range(WIDTH):
+                        place = min(cell + lane * step + phase, len(flat) - 1)
+                        dealt[i, first + k, block, phase, lane] = flat[np.uintp(place)]
 
 
 @loop_helper
-def _clear(array: FloatArray) -> None:
-    flat = array.reshape(array.size)
-    for k in range(len(flat)):
-        flat[k] = 0
+def _move_down(
+    row: int, schedule: _Schedule, dealt: FloatArray, work: Column, layers: FloatArray
+) -> None:
+    """Change the layers to those of the next row of patches, whose new cells have been dealt."""
+    n_planes, n_rows, n_blocks, step, _ = dealt.shape
+    plane_size = n_rows * n_blocks * step
+    layout = (n_planes - 1, plane_size, schedule.diagonal)
+    is_first = (row - 1) * step + schedule.size <= 0
+    cells = schedule.moving if schedule.subtracts and row > 0 else schedule.entering
+    for block in range(n_blocks):
+        values = stretch(dealt, block * step * WIDTH)
+        valid = values[(n_planes - 1) * plane_size :]
+        for part in range(len(layers) if schedule.subtracts else 1):
+            layer = part if schedule.subtracts else row % len(layers)
+            sums = column(layers[layer], lanes_from(block * WIDTH), 0)
+            if is_first or not schedule.subtracts:
+                clear_entries(sums, layers.shape[1])
+            add_cells(sums, work, values, valid, cells[part], layout)
 
 
-@helper
-def _add_across(total: Column, sums: FloatArray, first: int, n_terms: int, fresh: bool) -> None:
-    """Add neighbouring bands up. One entry at a time, each cache line is fetched only once."""
-    for k in range(len(sums)):
-        entry = column(sums, lanes_from(first), 0)[k]
-        for term in range(1, n_terms):
-            entry += column(sums, lanes_from(first), term)[k]
-        total[k] = entry if fresh else total[k] + entry
+@loop_helper
+def _add_across(layers: FloatArray, run_lengths: IntArray, first: int, total: Column) -> None:
+    """Write the sums of WIDTH patches."""
+    for layer in range(len(layers)):
+        sums = layers[layer]
+        for band in range(0, run_lengths[layer], MAX_RUN):
+            length = min(run_lengths[layer] - band, MAX_RUN)
+            is_first = layer == 0 and band == 0
+            for k in range(len(sums)):
+                run = run_sum(sums, lanes_from(first + band), k, length)
+                total[k] = run if is_first else total[k] + run
 
 
 @jit
@@ -121,55 +151,44 @@ def _slide(
     features: FloatArray,
     valid: FloatArray,
     centres: FloatArray,
-    ring: FloatArray,
-    kinds: tuple[_Bands, ...],
-    settings: _Settings,
+    schedule: _Schedule,
     rows: tuple[int, int],
+    dealt: FloatArray,
+    layers: FloatArray,
     doubles: FloatArray,
     out: FloatArray,
 ) -> None:
     """Write the Gaussians of some rows of patches, image after image.
 
-    The ring and the sums are cleared at row 0. Otherwise they continue from the call before.
+    Except at row 0, the layers continue from the call before.
     """
-    n, n_images = features.shape[:2]
-    n_slots, _, step, run = ring.shape
+    n, n_images, _, width = features.shape
     first_row, last_row = rows
-    size = settings.size
-    n_columns = settings.n_columns
-    flat_ring = ring.reshape(ring.size, 1)
-    layout = (n, step * run, settings.diagonal)
+    size = schedule.size
+    step = schedule.step
+    n_columns = (width - size) // step + 1
     total = scratch(doubles)
     work = total[len(out) :]
-    # Rows with negative numbers only fill the sums.
-    start = first_row if first_row else 2 - n_slots // step
+    # Rows with negative numbers only fill the layers.
+    start = first_row if first_row else -((size - 1) // step)
     n_written = 0
     for image in range(n_images):
-        if first_row == 0:
-            _clear(ring)
-            for bands in kinds:
-                _clear(bands.sums)
         for i in range(n):
             work[i] = centres[image, i]
         for row in range(start, last_row):
-            for y in range(max(row * step + size - step, 0), row * step + size):
-                slot = ring[y % n_slots]
-                _deal(features, image, y, slot)
-                _deal(valid, 0, y, slot[n:])
-            for bands in kinds:
-                cells = (bands.moving if row > 0 else bands.opening)[row % len(bands.moving)]
-                for first in range(0, n_columns + bands.per_patch - 1, WIDTH):
-                    values = column(flat_ring, lanes_from(first), 0)
-                    sums = column(bands.sums, lanes_from(first), 0)
-                    add_cells(sums, work, values, values[n * step * run :], cells, layout)
+            # First the rows that enter, and then any that leave.
+            for first in range(0, 2 * step if schedule.subtracts and row > 0 else step, step):
+                top = (row - 1) * step + (0 if first else size)
+                _deal_rows(features, image, top, dealt, first)
+                _deal_rows(valid, 0, top, dealt[n:], first)
+            _move_down(row, schedule, dealt, work, layers)
             if row < 0:
                 continue
             # The last lanes spill into the next row's columns, which are written later.
             for first in range(0, n_columns, WIDTH):
-                for kind, bands in enumerate(kinds):
-                    _add_across(total, bands.sums, first, bands.per_patch, kind == 0)
+                _add_across(layers, schedule.run_lengths, first, total)
                 target = column(out, lanes_from(first), n_written)
-                to_gaussian(total, work, target, n, settings.diagonal, settings.reg_covar)
+                to_gaussian(total, work, target, n, schedule.diagonal, schedule.reg_covar)
             n_written += n_columns
 
 
@@ -181,21 +200,21 @@ def sliding_gaussians(
     Several images must have all their rows in one batch. ``centres`` has shape (n_images, n).
     """
     n, n_images, height, width = features.shape
+    step = patches.step
     n_entries = patches.n_entries(n)
     n_columns = patches.count(width)
-    # The length of one phase of a row, in whole groups of lanes.
-    run = math.ceil(width / (patches.step * WIDTH)) * WIDTH
-    kinds = tuple(
-        _Bands(*schedule, sums=aligned((n_entries, padded(run + WIDTH)), np.float64))
-        for schedule in _schedule(patches.size, patches.step, n + 1, run)
-    )
-    n_slots = len(kinds[0].moving) * patches.step
-    ring = aligned((n_slots, n + 1, patches.step, run), features.dtype)
+    n_blocks = math.ceil(width / (step * WIDTH))
+    schedule = _schedule(patches, n_blocks * step)
+    n_dealt = 2 * step if schedule.subtracts else step
+    # An odd number of rows keeps the planes of one cell in different cache sets.
+    dealt = aligned((n + 1, n_dealt | 1, n_blocks, step, WIDTH), features.dtype)
+    layers = aligned((len(schedule.run_lengths), n_entries, padded((n_blocks + 2) * WIDTH)), float)
+    # Idle lanes read the spare bands, and denormal numbers there would be slow.
+    layers[..., n_blocks * WIDTH :] = 0
     doubles = aligned((n_entries + work_size(n), WIDTH), np.float64)
     out = aligned((n_entries, padded(n_images * n_rows * n_columns + WIDTH)), np.float64)
-    settings = _Settings(patches.size, n_columns, patches.diagonal, patches.reg_covar)
     valid_plane = valid[None, None]
     for first in range(0, patches.count(height), n_rows):
         last = min(first + n_rows, patches.count(height))
-        _slide(features, valid_plane, centres, ring, kinds, settings, (first, last), doubles, out)
+        _slide(features, valid_plane, centres, schedule, (first, last), dealt, layers, doubles, out)
         yield out, (last - first) * n_columns

@@ -42,6 +42,20 @@ assert found == np.argmax(x[0] >= 0.9)
 signed = -x[0] * x[1] + 2 / x[1] - flat[starts + 2]
 size = np.exp(np.minimum(x[0], 0.5)) + np.log(np.maximum(x[1], 0.5))
 np.testing.assert_allclose(out, [np.copysign(size, signed), np.sqrt(signed)], rtol=1e-6)
+
+@numba.njit
+def move(table, n, dealt, sums, square):
+    deal(stretch(table, 3), n, scratch(dealt))
+    scratch(sums)[0] = run_sum(table, lanes_from(5), 1, n)
+    transpose_square(table[1:, 2:], square[:, 1:])
+
+table, square = rng.random((20, 40)), np.zeros((WIDTH, WIDTH + 2))
+for n in range(1, MAX_RUN + 1):
+    dealt, sums = np.empty((n, WIDTH)), np.empty((1, WIDTH))
+    move(table, n, dealt, sums, square)
+    assert np.array_equal(dealt.T.ravel(), table.ravel()[3 : 3 + n * WIDTH])
+    np.testing.assert_allclose(sums[0], np.convolve(table[1, 5:], np.ones(n), "valid")[:WIDTH])
+assert np.array_equal(square[:, 1:-1], table[1 : 1 + WIDTH, 2 : 2 + WIDTH].T)
 """
 
 PIPELINES = """

@@ -27,7 +27,13 @@ def embedded(features, embedding="auto", size=16, step=2, normalize=False, **set
 
 
 @pytest.mark.parametrize(
-    ("size", "step"), [(16, 2), (16, 1), (16, 3), (7, 5), (8, 8), (5, 9), (2, 1), (15, 6)]
+    ("size", "step"),
+    [
+        *[(16, 2), (16, 1), (20, 1), (2, 1)],  # Rows are subtracted.
+        *[(16, 3), (7, 5), (15, 6), (16, 7)],  # Bands have two parts.
+        *[(4, 2), (16, 4), (12, 6), (16, 8), (20, 10)],  # Layers are replaced.
+        *[(8, 8), (5, 9)],  # Patches do not overlap.
+    ],
 )
 @pytest.mark.parametrize("covariance_type", ["full", "diag"])
 def test_moments_match_numpy(rng, size, step, covariance_type):

@@ -22,7 +22,7 @@ from skl2emg._numerics import (
 
 def logarithm(function, matrix, rule):
     n = len(matrix)
-    work, result = np.full((2, scratch_size(n, rule)), np.nan)
+    work, result = np.full((2, scratch_size(n)), np.nan)
     work[: row(n)] = pack_matrices(matrix)
     function(work, result, n, rule)
     return result[: row(n)]
