@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 from common import l2emg, load, main
 from sklearn.pipeline import make_pipeline
+from tables import add_row
 
 import skl2emg as s
 from skl2emg._models._blending import Contest, default_choice
@@ -126,7 +127,7 @@ def _variants(plan):
             }
             blends[f"{label} {name}"] = Blend({part: w for part, w in weights.items() if w})
     variants = {"learned weights": plan.blends}
-    for name in plan.feature_sets.keys() - parts.keys():
+    for name in sorted(plan.feature_sets.keys() - parts.keys()):
         variants[f"learned without {name}"] = {
             label: blend._replace(
                 weights={part: w for part, w in blend.weights.items() if part != name}
@@ -163,9 +164,9 @@ def _ablate(options, preset, names, mixture_sizes=()):
             table[label].append(np.mean([np.mean(found) for found in by_size.values()]))
         print(f"{name}: {table['learned weights'][-1]:.1f}", flush=True)
 
-    print(f"{'':32}" + "".join(f"{name:>12}" for name in [*names, "mean"]))
-    for label, row in table.items():
-        print(f"{label:32}" + "".join(f"{value:12.1f}" for value in row) + f"{np.mean(row):12.2f}")
+    for label, accuracies in table.items():
+        cells = {name: f"{value:.1f}" for name, value in zip(names, accuracies)}
+        add_row({"Variant": label, **cells, "Mean": f"{np.mean(accuracies):.2f}"})
 
 
 def sremd(options):

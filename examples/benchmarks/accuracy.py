@@ -1,15 +1,18 @@
-"""Accuracy with default settings."""
-
-import tempfile
-import time
+"""The accuracy of the plain pipelines, the classifiers and the retriever, with default settings."""
 
 import cv2
 import numpy as np
-from common import accuracy, l2emg, load, main, report, splits
+from common import accuracy, l2emg, load, main, report, splits, summary
+from poster import POSTER_KTH
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
+from tables import add_row, percent
 
 import skl2emg as s
+
+# The L2EMG paper's best on Scene-15, from Table 6b.
+PAPER_SCENES = 90.2
+CROP_SIDE = 128
 
 
 def fisher():
@@ -23,99 +26,102 @@ def matching():
 def pipelines_kth(options):
     """Both plain pipelines on KTH-TIPS, 40 training images a class."""
     X, y = load(options, "kth-tips")
-    for build in (fisher, matching):
-        report(build.__name__, *accuracy(build(), X, y, splits(options, y, 40, 20)))
+    folds = splits(options, y, 40, 20)
+    report("Fisher pipeline", *accuracy(fisher(), X, y, folds))
+    report("SR-EMD pipeline", *accuracy(matching(), X, y, folds))
 
 
 def pipelines_scenes(options):
-    """The plain Fisher pipeline on Scene-15."""
+    """The Fisher pipeline on Scene-15, plain and with the guide's settings for scenes."""
     X, y = load(options, "scene-15")
-    report("fisher", *accuracy(fisher(), X, y, splits(options, y, 100, 5)))
-
-
-def adapted_scenes(options):
-    """The same five steps, with the settings that the guide gives for scenes."""
-    X, y = load(options, "scene-15")
-    model = fisher().set_params(
+    folds = splits(options, y, 100, 5)
+    adapted = fisher().set_params(
         rawfeaturebank__scales=(1, 0.7, 0.5),
         rawfeaturebank__mirror=True,
         localgaussianextractor__step=4,
         spatialpyramidpooler__levels=(1, (3, 1)),
         linearsvc__C=10,
     )
-    report("fisher, adapted", *accuracy(model, X, y, splits(options, y, 100, 5)))
+    report("Fisher pipeline", *accuracy(fisher(), X, y, folds))
+    report("with the settings for scenes", *accuracy(adapted, X, y, folds))
 
 
 def preset_kth(options):
     """SREMDClassifier on KTH-TIPS."""
     X, y = load(options, "kth-tips")
-    with tempfile.TemporaryDirectory() as memory:
-        for n in (1, 5, 10, 40):
-            scores, _ = accuracy(s.SREMDClassifier(memory=memory), X, y, splits(options, y, n, 20))
-            report(f"SREMDClassifier, {n} a class", scores)
-    report(
-        "the same at 10, without memory",
-        *accuracy(s.SREMDClassifier(), X, y, splits(options, y, 10, 1)),
-    )
+    for n_train, published in POSTER_KTH["d(M)"].items():
+        scores, seconds = accuracy(s.SREMDClassifier(), X, y, splits(options, y, n_train, 20))
+        cells = summary(scores, seconds)
+        add_row({"Labels a class": n_train, **cells, "The poster's best": published})
 
 
 def preset_scenes(options):
     """L2EMGClassifier on Scene-15."""
     X, y = load(options, "scene-15")
-    report("L2EMGClassifier", *accuracy(s.L2EMGClassifier(), X, y, splits(options, y, 100, 5)))
+    scores, seconds = accuracy(s.L2EMGClassifier(), X, y, splits(options, y, 100, 5))
+    add_row({"Labels a class": 100, **summary(scores, seconds), "The paper's best": PAPER_SCENES})
 
 
 def retrieval(options):
     """ImageRetriever on Corel, without labels."""
     X, y = load(options, "corel-1000")
-    for scaling in ("auto", False):
-        start = time.process_time()
+    for label, scaling in [("Default", "auto"), ("``local_scaling=False``", False)]:
         distances = s.ImageRetriever(local_scaling=scaling).fit(X).pairwise_distances()
-        score = 100 * s.metrics.mean_average_precision(distances, y)
-        print(f"local_scaling={scaling}: mAP {score:.1f}, {time.process_time() - start:.0f} CPU s")
+        score = s.metrics.mean_average_precision(distances, y)
+        add_row({"Settings": label, "Mean average precision": percent(score)})
 
 
 def _vary(image, kind, rng):
-    """Return the central 128x128 pixels, after a random change of one kind."""
-    angle = rng.uniform(0, 360) if kind == "rotated" else 0
-    zoom = 2 ** rng.uniform(-0.5, 0.5) if kind == "rescaled" else 1
+    """Return the central pixels, after a random change of one kind."""
+    angle = rng.uniform(0, 360) if kind == "Rotated" else 0
+    zoom = 2 ** rng.uniform(-0.5, 0.5) if kind == "Rescaled" else 1
     centre = (np.array(image.shape[::-1]) - 1) / 2
     warp = cv2.getRotationMatrix2D(centre, angle, zoom)
-    warp[:, 2] += 63.5 - centre
-    image = cv2.warpAffine(image, warp, (128, 128), None, cv2.INTER_CUBIC, cv2.BORDER_REFLECT)
-    if kind == "relit":
-        shade = rng.uniform(0.5, 1.1) * (1 + rng.uniform(-0.3, 0.3) * np.linspace(-1, 1, 128))
-        image = np.uint8(255 * np.clip(shade * (image / 255) ** 2 ** rng.uniform(-0.5, 0.5), 0, 1))
-    return image
+    warp[:, 2] += (CROP_SIDE - 1) / 2 - centre
+    size = (CROP_SIDE, CROP_SIDE)
+    image = cv2.warpAffine(image, warp, size, None, cv2.INTER_CUBIC, cv2.BORDER_REFLECT)
+    if kind != "Relit":
+        return image
+    brightness = rng.uniform(0.5, 1.1)
+    slope = 1 + rng.uniform(-0.3, 0.3) * np.linspace(-1, 1, CROP_SIDE)
+    gamma = 2 ** rng.uniform(-0.5, 0.5)
+    return np.uint8(255 * np.clip(brightness * slope * (image / 255) ** gamma, 0, 1))
 
 
 def _grains(rng):
     """Return two-phase random fields, in four classes whose grain sizes are a quarter apart."""
     y = np.arange(160) % 4
     sigmas = 1.5 * 1.25**y * rng.uniform(0.96, 1.04, len(y))
-    fields = np.array([cv2.GaussianBlur(rng.normal(size=(128, 128)), (0, 0), w) for w in sigmas])
+    size = (CROP_SIDE, CROP_SIDE)
+    fields = np.array([cv2.GaussianBlur(rng.normal(size=size), (0, 0), one) for one in sigmas])
     phases = np.tanh(2 * fields / fields.std(axis=(1, 2), keepdims=True))
     return 0.5 + 0.15 * phases + rng.normal(0, 0.01, fields.shape), y
 
 
 def variants(options):
-    """The presets and the plain pipelines on other kinds of images, 10 training images a class."""
-    paths, y = load(options, "kth-tips")
+    """The presets and the plain pipelines on changed images, 10 training images a class."""
+    paths, labels = load(options, "kth-tips")
     images = [cv2.imread(path, cv2.IMREAD_GRAYSCALE) for path in paths]
     rng = np.random.default_rng(0)
     sets = {
-        f"KTH-TIPS {kind}": (np.array([_vary(image, kind, rng) for image in images]), y)
-        for kind in ("unchanged", "rotated", "rescaled", "relit")
+        kind: (np.array([_vary(image, kind, rng) for image in images]), labels)
+        for kind in ("Unchanged", "Rotated", "Rescaled", "Relit")
     }
-    sets |= {"grain sizes": _grains(rng), "Corel": load(options, "corel-1000")}
-    models = {"Fisher pipeline": fisher(), "SR-EMD pipeline": matching()}
-    models |= {preset.__name__: preset() for preset in (s.L2EMGClassifier, s.SREMDClassifier)}
-    for name, (X, y) in sets.items():
-        folds = list(s.PerClassSplit(10, options.splits or 3, n_test=30).split(y, y))
-        for label, model in models.items():
-            report(f"{name}, {label}", *accuracy(model, X, y, folds))
+    sets["Grain sizes"] = _grains(rng)
+    sets["Corel (colour)"] = load(options, "corel-1000")
+    splitter = s.PerClassSplit(10, options.splits or 3, n_test=30)
+    for label, model in [
+        ("Fisher pipeline", fisher()),
+        ("SR-EMD pipeline", matching()),
+        ("L2EMGClassifier", s.L2EMGClassifier()),
+        ("SREMDClassifier", s.SREMDClassifier()),
+    ]:
+        row = {"Model": label}
+        for name, (X, y) in sets.items():
+            scores, _ = accuracy(model, X, y, list(splitter.split(y, y)))
+            row[name] = percent(np.mean(scores))
+        add_row(row)
 
 
 if __name__ == "__main__":
-    plain = [pipelines_kth, pipelines_scenes, adapted_scenes]
-    main([*plain, preset_kth, preset_scenes, retrieval, variants], __doc__)
+    main([pipelines_kth, pipelines_scenes, preset_kth, preset_scenes, retrieval, variants], __doc__)

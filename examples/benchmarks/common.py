@@ -1,9 +1,13 @@
-"""What the benchmarks share: a command line, timing, and a linear SVM through its Gram matrix."""
+"""What the benchmarks share: a command line, data, splits, and measures of time and memory."""
 
 import argparse
+import csv
+import multiprocessing
 import os
+import re
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +20,14 @@ import skl2emg as s
 
 # The L2EMG paper's distance between patches, in pixels.
 PAPER_STEP = 2
+DINO = "facebook/dinov2-small"
 
 
 def main(experiments, description, needs_data=True, on_request=()):
-    """Run the experiments that the command line names, or else all but those on request."""
+    """Run the experiments that the command line names, and return its options.
+
+    If it names none, all are run but those on request.
+    """
     by_name = {_name(function): function for function in [*experiments, *on_request]}
     options = _parse(by_name, description, needs_data)
     for name in options.experiments or map(_name, experiments):
@@ -30,6 +38,7 @@ def main(experiments, description, needs_data=True, on_request=()):
         parts = tables.take()
         if options.publish:
             tables.write(f"{Path(sys.argv[0]).stem}-{name}", parts)
+    return options
 
 
 def _name(experiment):
@@ -65,6 +74,34 @@ def _parse(by_name, description, needs_data):
 def load(options, name):
     paths, labels = s.datasets.load_image_folder(options.data / name)
     return np.array(paths, object), labels
+
+
+def load_solar_cells(options):
+    """Return the cells' files, and the probability that each is defective."""
+    folder = options.data / "solar-cells"
+    with (folder / "labels.csv").open() as file:
+        cells = list(csv.DictReader(file))
+    paths = np.array([str(folder / cell["file"]) for cell in cells], object)
+    return paths, np.array([float(cell["defect_probability"]) for cell in cells])
+
+
+def timed(function, *arguments, **settings):
+    """Return the result of a call, and its CPU seconds."""
+    start = time.process_time()
+    result = function(*arguments, **settings)
+    return result, time.process_time() - start
+
+
+def in_new_process(function, *arguments):
+    """Return the result of a call, and the peak memory in MB of a process that did nothing else."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result(), pool.submit(_peak_megabytes).result()
+
+
+def _peak_megabytes():
+    # getrusage would include the peak of the parent. This needs Linux.
+    kibibytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return round(int(kibibytes) * 1024 / 1e6)
 
 
 def splits(options, y, n_train, n_splits):

@@ -6,6 +6,7 @@ from PIL import Image
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, OneClassSVM
+from tables import add_row, percent
 
 import skl2emg as s
 from skl2emg.metrics import mean_average_precision
@@ -25,17 +26,18 @@ def batches(options):
     paths, labels = load(options, "corel-1000")
     chosen = _part(labels, 0, 20)
     plans = {
-        "at once": ([], len(chosen)),
-        "class by class": ([], 20),
-        "one grey image, then 7 at a time": (_grey(paths[-1:]), 7),
-        "one blank image, then one at a time": ([np.full((100, 100), 128, np.uint8)], 1),
+        "At once": ([], len(chosen)),
+        "One class in each batch": ([], 20),
+        "One grey image, then 7 at a time": (_grey(paths[-1:]), 7),
+        "One blank image, then one at a time": ([np.full((100, 100), 128, np.uint8)], 1),
     }
     for name, (first, size) in plans.items():
         retriever = s.ImageRetriever().fit(first) if first else s.ImageRetriever()
         for start in range(0, len(chosen), size):
             retriever.partial_fit(paths[chosen[start : start + size]])
         distances = retriever.pairwise_distances()[len(first) :, len(first) :]
-        print(f"{name:48}{100 * mean_average_precision(distances, labels[chosen]):5.1f}")
+        score = mean_average_precision(distances, labels[chosen])
+        add_row({"Indexed": name, "Mean average precision": percent(score)})
 
 
 def queries(options):
@@ -48,14 +50,14 @@ def queries(options):
     images = [Image.open(path) for path in paths[asked]]
     enlarged = [image.resize((4 * image.width, 4 * image.height)) for image in images]
     for name, retriever, X in [
-        ("colour", in_colour, images),
-        ("colour, enlarged four times", in_colour, enlarged),
-        ("grey, in the colour index", in_colour, _grey(paths[asked])),
-        ("grey, in a grey index", in_grey, _grey(paths[asked])),
+        ("In colour", in_colour, images),
+        ("In colour, enlarged four times", in_colour, enlarged),
+        ("In grey", in_colour, _grey(paths[asked])),
+        ("In grey, with the index in grey too", in_grey, _grey(paths[asked])),
     ]:
         distances = retriever.pairwise_distances(X)
         score = mean_average_precision(distances, labels[indexed], labels[asked])
-        print(f"{name:48}{100 * score:5.1f}")
+        add_row({"Queries": name, "Mean average precision": percent(score)})
 
 
 def gamma(options):
@@ -82,9 +84,13 @@ def gamma(options):
             other.append(flagged[labels[test] != label].mean())
         model = make_pipeline(s.SREMDKernel(value), SVC(kernel="precomputed"))
         predicted = model.fit(mixtures[uneven], labels[uneven]).predict(mixtures[test])
-        print(
-            f"gamma={value}: flags {np.mean(good):.0%} of the class and {np.mean(other):.0%} of "
-            f"the others; unbalanced SVC {balanced_accuracy_score(labels[test], predicted):.0%}"
+        add_row(
+            {
+                "gamma": value,
+                "OneClassSVM flags of its class": percent(np.mean(good)),
+                "OneClassSVM flags of the others": percent(np.mean(other)),
+                "Accuracy of SVC": percent(balanced_accuracy_score(labels[test], predicted)),
+            }
         )
 
 

@@ -1,17 +1,15 @@
 """The presets: their confidence, regression, clustering and scale."""
 
-import csv
 import pickle
-import resource
 import tempfile
-import time
 from functools import partial
+from unittest import mock
 
 import cv2
 import numpy as np
-from common import load, main, report
+from alternatives import lbp_histograms
+from common import in_new_process, load, load_solar_cells, main, timed
 from skimage import data
-from skimage.feature import local_binary_pattern
 from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
@@ -19,6 +17,7 @@ from sklearn.metrics import adjusted_rand_score, log_loss, r2_score
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from tables import add_row, percent, rounded
 
 import skl2emg as s
 from skl2emg._models import _training
@@ -27,18 +26,8 @@ from skl2emg._models._ridge import Problem, solve_with_landmarks
 SETS = ["kth-tips", "neu-steel", "eurosat", "dtd-10", "caltech-20", "corel-1000", "scene-15"]
 # The classifier that the guide recommends for each.
 OF_OBJECTS = {"caltech-20", "corel-1000", "scene-15"}
-
-
-def _lbp(paths):
-    """Return the square roots of scikit-image's LBP histograms at three radii."""
-
-    def histograms(path):
-        grey = cv2.imread(path, cv2.IMREAD_GRAYSCALE)
-        patterns = [local_binary_pattern(grey, 8, radius, "nri_uniform") for radius in (1, 2, 3)]
-        counts = [np.bincount(one.astype(int).ravel(), minlength=59) for one in patterns]
-        return np.sqrt(np.concatenate(counts) / grey.size)
-
-    return np.array([histograms(path) for path in paths])
+# An image whose score_samples is below this counts as rejected.
+LEAST_TYPICAL = 0.1
 
 
 def _strangers(like):
@@ -51,66 +40,72 @@ def _strangers(like):
     return [np.zeros_like(like), rng.integers(0, 256, like.shape, np.uint8), *photographs]
 
 
-def _split(y, n_train, seed, n_test=20):
+def _split(y, n_train, n_test=20):
     """Return the first training images of each class, and test images that no size trains on."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     members = [rng.permutation(np.flatnonzero(y == label)) for label in np.unique(y)]
     train = np.concatenate([some[:n_train] for some in members])
     return train, np.concatenate([some[-n_test:] for some in members])
 
 
+def _rival_log_loss(patterns, y, train, test):
+    """Return the log-loss of a logistic regression whose penalty is cross-validated."""
+    rival = GridSearchCV(
+        make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
+        {"logisticregression__C": [0.1, 1, 10]},
+        scoring="neg_log_loss",
+        cv=3,
+    )
+    rival.fit([patterns[k] for k in train], y[train])
+    return log_loss(y[test], rival.predict_proba([patterns[k] for k in test]))
+
+
+def _rejections(model, known):
+    """Return the cells for which images of the model's classes, and which others, it rejects."""
+    strangers = _strangers(cv2.imread(known[0], cv2.IMREAD_UNCHANGED))
+    black, noise, *photographs = model.score_samples(strangers) < LEAST_TYPICAL
+    return {
+        "Known images, %": f"{100 * np.mean(model.score_samples(known) < LEAST_TYPICAL):.0f}",
+        "A black frame": "yes" if black else "no",
+        "Noise": "yes" if noise else "no",
+        "Photographs, of 5": sum(photographs),
+    }
+
+
 def confidence(options):
     """Probabilities and rejection at 5 and 20 labels, beside LBP with logistic regression."""
-    print("set, labels, accuracy, confidence, log-loss, LBP's log-loss, known below 0.1, strangers")
     for name in SETS:
         paths, y = load(options, name)
         preset = s.L2EMGClassifier if name in OF_OBJECTS else s.SREMDClassifier
-        strangers = _strangers(cv2.imread(paths[0], cv2.IMREAD_UNCHANGED))
-        rows = {5: [], 20: []}
-        with tempfile.TemporaryDirectory() as memory:
-            for seed in range(options.splits or 1):
-                seen = np.concatenate(_split(y, 20, seed))
-                patterns = np.zeros((len(y), 3 * 59))
-                patterns[seen] = _lbp(paths[seen])
-                for n_train, found in rows.items():
-                    train, test = _split(y, n_train, seed)
-                    model = preset(memory=memory).fit(paths[train], y[train])
-                    proba = model.predict_proba(paths[test])
-                    rival = GridSearchCV(
-                        make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
-                        {"logisticregression__C": [0.1, 1, 10]},
-                        scoring="neg_log_loss",
-                        cv=3,
-                    ).fit(patterns[train], y[train])
-                    found.append(
-                        [
-                            100 * np.mean(model.classes_[proba.argmax(axis=1)] == y[test]),
-                            100 * proba.max(axis=1).mean(),
-                            log_loss(y[test], proba),
-                            log_loss(y[test], rival.predict_proba(patterns[test])),
-                            100 * np.mean(model.score_samples(paths[test]) < 0.1),
-                            *(model.score_samples(strangers) < 0.1),
-                        ]
-                    )
-        for n_train, found in rows.items():
-            means = np.mean(found, axis=0)
-            figures = "{:.1f}, {:.1f}, {:.2f}, {:.2f}, {:.0f}".format(*means)
-            rejected = f"black {means[5]:.0%}, noise {means[6]:.0%}, photos {means[7:].mean():.0%}"
-            print(f"{name}, {n_train}, {figures}, {rejected}", flush=True)
+        used = np.concatenate(_split(y, 20))
+        patterns = dict(zip(used, lbp_histograms(paths[used])))
+        for n_train in (5, 20):
+            train, test = _split(y, n_train)
+            case = {"Set": name, "Labels a class": n_train}
+            # With a cache, score_samples does not describe the test images again.
+            with tempfile.TemporaryDirectory() as memory:
+                model = preset(memory=memory).fit(paths[train], y[train])
+                proba = model.predict_proba(paths[test])
+                rejections = _rejections(model, paths[test])
+            cells = {
+                "Accuracy": percent(np.mean(model.classes_[proba.argmax(axis=1)] == y[test])),
+                "Confidence": percent(proba.max(axis=1).mean()),
+                "Log-loss": f"{log_loss(y[test], proba):.2f}",
+                "LBP's log-loss": f"{_rival_log_loss(patterns, y, train, test):.2f}",
+            }
+            add_row(case | cells)
+            add_row(case | rejections, part="rejected")
 
 
 def regression(options):
     """R^2 of the defect probability of solar cells over five folds, beside LBP with a forest."""
-    folder = options.data / "solar-cells"
-    with open(folder / "labels.csv") as file:
-        rows = list(csv.DictReader(file))
-    paths = np.array([str(folder / row["file"]) for row in rows], object)
-    y = np.array([float(row["defect_probability"]) for row in rows])
+    paths, y = load_solar_cells(options)
     predict = partial(cross_val_predict, y=y, cv=KFold(5, shuffle=True, random_state=0))
-    with tempfile.TemporaryDirectory() as memory:
-        print(f"SREMDRegressor {r2_score(y, predict(s.SREMDRegressor(memory=memory), paths)):.3f}")
-    forest = RandomForestRegressor(random_state=0)
-    print(f"LBP with a random forest {r2_score(y, predict(forest, _lbp(paths))):.3f}")
+    for label, model, X in [
+        ("SREMDRegressor", s.SREMDRegressor(), paths),
+        ("LBP with a random forest", RandomForestRegressor(random_state=0), lbp_histograms(paths)),
+    ]:
+        add_row({"Model": label, "R²": f"{r2_score(y, predict(model, X)):.3f}"})
 
 
 def clustering(options):
@@ -120,87 +115,86 @@ def clustering(options):
         vectors = s.ImageVectorizer().fit_transform(paths)
         models = [KMeans(len(set(y)), n_init=10, random_state=seed) for seed in range(5)]
         indices = [adjusted_rand_score(y, model.fit_predict(vectors)) for model in models]
-        print(f"{name}: {np.mean(indices):.3f} +- {np.std(indices):.3f}", flush=True)
-
-
-def landmarks(options):
-    """The solver on landmarks, forced on EuroSAT at 320 a class, beside the exact one."""
-    paths, y = load(options, "eurosat")
-    train, test = _split(y, 320, 0, n_test=80)
-    most = _training._MAX_LANDMARKS
-    with tempfile.TemporaryDirectory() as memory:
-        # A model of 100,000 colour images has 1,500 landmarks, and one of grey images 3,000.
-        for n_landmarks in (most, 3000, 1500, 500):
-            _training._MAX_LANDMARKS = n_landmarks
-            model = s.SREMDClassifier(memory=memory).fit(paths[train], y[train])
-            label = f"{min(n_landmarks, len(train))} landmarks of {len(train)}"
-            report(label, [model.score(paths[test], y[test])])
-    _training._MAX_LANDMARKS = most
-
-
-def _peak_gigabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-
-
-def solver(options):
-    """The solver alone, on 100,000 generated rows. Run it alone, for its peak memory."""
-    rng = np.random.default_rng(0)
-    for n_images in (25_000, 50_000, 100_000):
-        labels = np.arange(n_images) % 10
-        points = (
-            rng.standard_normal((n_images, 32), np.float32) + 2 * np.eye(10, 32, 0, "f4")[labels]
-        )
-        rows = points @ points[:1500].T
-        rows /= 32
-        np.exp(rows, out=rows)
-        start = time.process_time()
-        problem = Problem(np.eye(10)[labels], np.ones(n_images), np.arange(n_images))
-        solve_with_landmarks(rows, problem, 0.01)
-        seconds = time.process_time() - start
-        print(f"{n_images:,} x 1,500: {seconds:.0f} CPU s, peak {_peak_gigabytes():.1f} GB")
-
-
-def _scale(options, preset, sizes):
-    """Fit on EuroSAT's tiles, turned, mirrored and shifted to make as many as are wanted."""
-    paths, y = load(options, "eurosat")
-    train, test = _split(y, 320, 0, n_test=80)
-    originals = [cv2.imread(path)[..., ::-1] for path in paths[train]]
-    for n_images in sizes:
-        tiles = np.empty((n_images, 64, 64, 3), np.uint8)
-        for index in range(n_images):
-            variant, original = divmod(index, len(train))
-            tile = np.rot90(originals[original], variant)[:: 1 if variant % 8 < 4 else -1]
-            tiles[index] = np.roll(tile, 16 * (variant // 8), axis=0)
-        start = time.process_time()
-        model = preset().fit(
-            tiles, np.resize(y[train], n_images), groups=np.resize(train, n_images)
-        )
-        cost = f"{time.process_time() - start:.0f} CPU s, peak {_peak_gigabytes():.1f} GB"
-        print(
-            f"{n_images:,} tiles: {cost}, accuracy {model.score(paths[test], y[test]):.1%}",
-            flush=True,
-        )
-
-
-def scale_sremd(options):
-    """SREMDClassifier on up to 100,000 tiles. Run it alone, for its peak memory."""
-    _scale(options, s.SREMDClassifier, (10_000, 100_000))
-
-
-def scale_l2emg(options):
-    """L2EMGClassifier on up to 100,000 tiles. Run it alone, for its peak memory."""
-    _scale(options, s.L2EMGClassifier, (10_000, 100_000))
+        add_row({"Set": name, "Adjusted Rand index": f"{np.mean(indices):.2f}"})
 
 
 def size(options):
     """The size of a saved SREMDClassifier of 120 images."""
     for name, n_train in (("neu-steel", 20), ("dtd-10", 12)):
         paths, y = load(options, name)
-        train, _ = _split(y, n_train, 0)
+        train, _ = _split(y, n_train)
         saved = pickle.dumps(s.SREMDClassifier().fit(paths[train], y[train]))
-        print(f"{name}: {len(saved) / 1e6:.1f} MB", flush=True)
+        add_row({"Set": name, "MB": rounded(len(saved) / 1e6, 2)})
+
+
+def landmarks(options):
+    """The solver on landmarks, forced on EuroSAT at 320 a class, beside the exact one."""
+    paths, y = load(options, "eurosat")
+    train, test = _split(y, 320, n_test=80)
+    with tempfile.TemporaryDirectory() as memory:
+        # A model of 100,000 colour images has 1,500 landmarks, and one of grey images 3,000.
+        for n_landmarks in (len(train), 3000, 1500, 500):
+            with mock.patch.object(_training, "_MAX_LANDMARKS", n_landmarks):
+                model = s.SREMDClassifier(memory=memory).fit(paths[train], y[train])
+            score = model.score(paths[test], y[test])
+            add_row({"Landmarks": f"{n_landmarks:,}", "Accuracy": percent(score)})
+
+
+def _add_costs(function, *arguments, sizes):
+    """Add a row for each size, with the CPU seconds that a call returns and its peak memory."""
+    for n_images in sizes:
+        seconds, megabytes = in_new_process(function, *arguments, n_images)
+        add_row(
+            {
+                "Images": f"{n_images:,}",
+                "CPU s": rounded(seconds, 2),
+                "Peak memory, GB": rounded(megabytes / 1000, 2),
+            }
+        )
+
+
+def _solve(n_images):
+    """Return the CPU seconds to solve for generated similarities to 1,500 landmarks."""
+    labels = np.arange(n_images) % 10
+    points = np.random.default_rng(0).standard_normal((n_images, 32), np.float32)
+    points += 2 * np.eye(10, 32, dtype=np.float32)[labels]
+    rows = points @ points[:1500].T
+    rows /= points.shape[1]
+    np.exp(rows, out=rows)
+    problem = Problem(np.eye(10)[labels], np.ones(n_images), np.arange(n_images))
+    return timed(solve_with_landmarks, rows, problem, 0.01)[1]
+
+
+def solver(options):
+    """The solver alone, on up to 100,000 generated rows."""
+    _add_costs(_solve, sizes=(25_000, 50_000, 100_000))
+
+
+def _fit_tiles(options, preset, n_images):
+    """Return the CPU seconds to fit on EuroSAT's tiles, turned, mirrored and shifted."""
+    paths, y = load(options, "eurosat")
+    train, _ = _split(y, 320)
+    originals = [cv2.imread(path, cv2.IMREAD_COLOR_RGB) for path in paths[train]]
+    tiles = np.empty((n_images, *originals[0].shape), np.uint8)
+    for index in range(n_images):
+        variant, original = divmod(index, len(train))
+        n_shifts, symmetry = divmod(variant, 8)
+        turned = np.rot90(originals[original], symmetry)
+        tiles[index] = np.roll(turned if symmetry < 4 else turned[::-1], 16 * n_shifts, axis=0)
+    labels = np.resize(y[train], n_images)
+    return timed(preset().fit, tiles, labels, groups=np.resize(train, n_images))[1]
+
+
+def scale_sremd(options):
+    """SREMDClassifier on up to 100,000 tiles."""
+    _add_costs(_fit_tiles, options, s.SREMDClassifier, sizes=(10_000, 100_000))
+
+
+def scale_l2emg(options):
+    """L2EMGClassifier on up to 100,000 tiles, on request."""
+    _add_costs(_fit_tiles, options, s.L2EMGClassifier, sizes=(10_000, 100_000))
 
 
 if __name__ == "__main__":
-    quality = [confidence, regression, clustering]
-    main([*quality, landmarks, solver, scale_sremd, scale_l2emg, size], __doc__)
+    experiments = [confidence, regression, clustering, size, landmarks, solver, scale_sremd]
+    main(experiments, __doc__, on_request=[scale_l2emg])

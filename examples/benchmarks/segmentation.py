@@ -1,27 +1,28 @@
 """TextureSegmenter beside scikit-image's trainable segmentation, in accuracy, time and memory."""
 
-import resource
-import subprocess
-import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import tifffile
 import zarr
-from common import main
+from common import DINO, in_new_process, main, timed
 from PIL import Image
 from skimage.feature import multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import jaccard_score
+from tables import add_row, percent, rounded
 
 import skl2emg as s
 
 SETS = ("superalloy", "em-membranes", "mosaics")
 PIXELS_PER_CLASS = 100
-NETWORK = "facebook/dinov2-small"
+N_DRAWS = 3
 TIFF_SIDES = (5_000, 10_000, 20_000)
+# The side of the images of superalloy, which become the TIFFs' tiles.
+TILE_SIDE = 512
 
 
 class Peer:
@@ -59,91 +60,92 @@ def sparse(truth, rng):
     return marks
 
 
-def compare(options, models, whole_maps=False):
-    """Print each model's mean IoU on each set, over some draws of the labelled pixels."""
-    for name in SETS:
-        images, truths = load(options, name, "train")
-        test_images, test_truths = load(options, name, "test")
-        wanted = np.concatenate(test_truths, axis=None)
-        scores = {label: [] for label in models}
-        for seed in range(1 if whole_maps else options.splits or 3):
-            rng = np.random.default_rng(seed)
-            marks = truths if whole_maps else [sparse(truth, rng) for truth in truths]
-            for label, model in models.items():
-                found = np.concatenate(model.fit(images, marks).predict(test_images), axis=None)
-                scores[label].append(100 * jaccard_score(wanted, found, average="macro"))
-        for label, values in scores.items():
-            print(f"{name:14}{label:20}{np.mean(values):5.1f} +- {np.std(values):3.1f}", flush=True)
+def mean_iou(model, images, marks, test_images, test_truths):
+    predicted = model.fit(images, marks).predict(test_images)
+    pixels = partial(np.concatenate, axis=None)
+    return jaccard_score(pixels(test_truths), pixels(predicted), average="macro")
 
 
 def accuracy(options):
-    """Mean IoU from 100 random pixels a class and image."""
-    compare(options, {"scikit-image": Peer(), "TextureSegmenter": s.TextureSegmenter(0)})
+    """Mean IoU from 100 random pixels a class and image, and from whole maps. Needs networks."""
+    for name in SETS:
+        images, truths = load(options, name, "train")
+        test = load(options, name, "test")
+        generators = map(np.random.default_rng, range(options.splits or N_DRAWS))
+        draws = [[sparse(truth, rng) for truth in truths] for rng in generators]
+        for label, model, labels, trials in [
+            ("scikit-image", Peer(), "100 pixels", draws),
+            ("TextureSegmenter", s.TextureSegmenter(0), "100 pixels", draws),
+            ("with a network", s.TextureSegmenter(0, network=DINO), "100 pixels", draws),
+            ("TextureSegmenter", s.TextureSegmenter(), "whole maps", [truths]),
+        ]:
+            scores = [mean_iou(model, images, marks, *test) for marks in trials]
+            add_row(
+                {
+                    "Set": name,
+                    "Model": label,
+                    "Labels": labels,
+                    "Mean IoU": percent(np.mean(scores)),
+                    "Deviation": percent(np.std(scores)) if len(scores) > 1 else "",
+                }
+            )
 
 
-def network(options):
-    """The same with a network."""
-    compare(options, {"with a network": s.TextureSegmenter(0, network=NETWORK)})
-
-
-def whole_maps(options):
-    """Mean IoU from whole label maps."""
-    compare(options, {"TextureSegmenter": s.TextureSegmenter()}, whole_maps=True)
-
-
-def best_time(function, *arguments, repeats=5):
-    """Return the least of a few times, in milliseconds."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function(*arguments)
-        times.append(time.perf_counter() - start)
-    return 1000 * min(times)
+def best_milliseconds(function, *arguments):
+    return rounded(1000 * min(timed(function, *arguments)[1] for _ in range(3)), 2)
 
 
 def speed(options):
-    """Fitting on one 512x512 image and predicting it, on one thread."""
+    """CPU time to fit on one 512x512 image and to predict it, on one thread."""
+    models = {"scikit-image": Peer(), "TextureSegmenter": s.TextureSegmenter(0, n_jobs=1)}
     for name in SETS:
         images, truths = load(options, name, "train")
         # The mosaics are less tall, so stack two.
         image = np.vstack(images[:2])[:512]
         marks = sparse(np.vstack(truths[:2])[:512], np.random.default_rng(0))
-        for model in (Peer(), s.TextureSegmenter(0, n_jobs=1)):
-            fitting = best_time(model.fit, [image], [marks], repeats=3)
-            predicting = best_time(model.predict, [image], repeats=3)
-            label = type(model).__name__
-            print(f"{name:14}{label:18}fit {fitting:4.0f} ms, predict {predicting:4.0f} ms")
+        for label, model in models.items():
+            add_row(
+                {
+                    "Set": name,
+                    "Classes": marks.max(),
+                    "Model": label,
+                    "Fit, ms": best_milliseconds(model.fit, [image], [marks]),
+                    "Predict, ms": best_milliseconds(model.predict, [image]),
+                }
+            )
 
 
-def segment_file(folder):
-    """Segment the TIFF in a folder into a Zarr array, and print the time and the peak memory."""
-    folder = Path(folder)
-    image, marks = np.load(folder / "training.npy")
-    model = s.TextureSegmenter(0).fit([image], [marks])
-    with tifffile.TiffFile(folder / "image.tif") as file:
-        shape = file.pages[0].shape
-    out = zarr.create_array(folder / "labels.zarr", shape=shape, dtype="uint8", chunks=(512, 512))
+def segment_file(model, image, path, shape):
+    """Segment a TIFF into a Zarr array beside it, and return the seconds by the clock."""
+    model.predict([image])  # This loads the compiled code.
+    chunks = (TILE_SIDE, TILE_SIDE)
+    out = zarr.create_array(path.with_suffix(".zarr"), shape=shape, dtype="uint8", chunks=chunks)
     start = time.perf_counter()
-    model.predict([folder / "image.tif"], out=[out])
-    seconds = time.perf_counter() - start
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000  # On Linux.
-    per_pixel = 1e9 * seconds / np.prod(shape)
-    print(f"{shape}: {seconds:.1f} s, {per_pixel:.0f} ns a pixel, {megabytes:.0f} MB", flush=True)
+    model.predict([path], out=[out])
+    return time.perf_counter() - start
 
 
 def huge(options):
     """Tiled TIFFs of up to 20,000 x 20,000 pixels on all cores, each in a new process."""
     images, truths = load(options, "superalloy", "train")
+    marks = sparse(truths[0], np.random.default_rng(0))
+    model = s.TextureSegmenter(0).fit(images[:1], [marks])
     for side in TIFF_SIDES:
+        shape = (side, side)
+        n_tiles = (side // TILE_SIDE + 1) ** 2
+        tiles = (images[k % len(images)] for k in range(n_tiles))
         with tempfile.TemporaryDirectory() as folder:
-            marks = sparse(truths[0], np.random.default_rng(0))
-            np.save(Path(folder, "training.npy"), [images[0], marks])
-            tiles = (images[k % len(images)] for k in range((side // 512 + 1) ** 2))
-            layout = {"shape": (side, side), "dtype": "uint8", "tile": (512, 512)}
-            tifffile.imwrite(Path(folder, "image.tif"), tiles, **layout)
-            script = f"import segmentation; segmentation.segment_file({folder!r})"
-            subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
+            path = Path(folder, "image.tif")
+            tifffile.imwrite(path, tiles, shape=shape, dtype="uint8", tile=(TILE_SIDE, TILE_SIDE))
+            seconds, megabytes = in_new_process(segment_file, model, images[0], path, shape)
+        add_row(
+            {
+                "Megapixels": side**2 // 10**6,
+                "Seconds": rounded(seconds, 2),
+                "Peak memory, MB": megabytes,
+            }
+        )
 
 
 if __name__ == "__main__":
-    main([accuracy, network, whole_maps, speed, huge], __doc__)
+    main([accuracy, speed, huge], __doc__)
