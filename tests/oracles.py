@@ -67,16 +67,20 @@ def patch_gaussians(features, size, step, reg_covar=1e-6):
                 yield cells.mean(axis=0), np.cov(cells.T) + reg_covar * np.eye(n), centre
 
 
-def fisher_vector(points, weights, means, variances):
+def fisher_vector(points, weights, means, variances, temperature=1, equalize=False):
     if not len(points):
         return np.zeros(2 * means.size)
     deviations = np.sqrt(variances)
     logs = stats.norm.logpdf(points[:, None], means, deviations).sum(axis=2) + np.log(weights)
-    q, z = special.softmax(logs, axis=1)[..., None], (points[:, None] - means) / deviations
+    q = special.softmax(logs / temperature, axis=1)[..., None]
+    z = (points[:, None] - means) / deviations
     u = (q * z).mean(axis=0) / np.sqrt(weights)[:, None]
     v = (q * (z**2 - 1)).mean(axis=0) / np.sqrt(2 * weights)[:, None]
-    vector = np.r_[u.ravel(), v.ravel()]
-    vector = np.sign(vector) * np.sqrt(np.abs(vector))
+    roots = np.sign([u, v]) * np.sqrt(np.abs([u, v]))
+    if equalize:
+        square_lengths = (roots**2).sum(axis=(0, 2))
+        roots /= np.sqrt(square_lengths + square_lengths.mean() / 10)[:, None]
+    vector = roots.ravel()
     return vector / np.linalg.norm(vector)
 
 

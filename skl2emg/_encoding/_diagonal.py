@@ -158,16 +158,22 @@ def _softmax(scores: FloatArray) -> tuple[FloatArray, float]:
 
 
 class DiagonalModel:
-    """A diagonal mixture, prepared for scoring points that are roughly centred."""
+    """A diagonal mixture, prepared for scoring points that are roughly centred.
 
-    def __init__(self, weights: FloatArray, means: FloatArray, variances: FloatArray) -> None:
+    Its log-densities are divided by the ``temperature``, which spreads the posteriors.
+    """
+
+    def __init__(
+        self, weights: FloatArray, means: FloatArray, variances: FloatArray, temperature: float = 1
+    ) -> None:
         self.weights = weights
         self.means = np.ascontiguousarray(means)
         self.variances = variances
         normalisers = (means**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1)
         constants = np.log(weights) - normalisers / 2
         # Of shape (2 n + 1, n_components): the coefficients of [x, x^2, 1].
-        self._scorers = np.c_[means / variances, -0.5 / variances, constants].T.astype(np.float32)
+        scorers = np.c_[means / variances, -0.5 / variances, constants].T
+        self._scorers = (scorers / temperature).astype(np.float32)
         self._single_means = self.means.astype(np.float32)
 
     def empty_statistics(self, n_images: int, n_parts: int) -> FloatArray:

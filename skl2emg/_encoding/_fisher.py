@@ -11,11 +11,24 @@ from skl2emg._encoding._diagonal import DiagonalModel
 from skl2emg._encoding._encoder import Encoder
 from skl2emg._encoding._pooling import Coder
 from skl2emg._encoding._vocabulary import fit_vocabulary
-from skl2emg._engine import NONE, RUN_RULES, SEED, between, integer, one_of, with_shared_parameters
+from skl2emg._engine import (
+    FLAG,
+    NONE,
+    POSITIVE,
+    RUN_RULES,
+    SEED,
+    between,
+    integer,
+    one_of,
+    with_shared_parameters,
+)
 from skl2emg._numerics import Projection, principal_axes
 
 # As in VLFeat's own experiments.
 _SAMPLES_PER_COMPONENT = 1000
+# Equalising adds this share of the mean to each component's size, so that it does not blow up the
+# noise of a component that hardly any descriptor falls into.
+_LEAST_SIZE = 0.1
 
 
 @jit
@@ -67,12 +80,21 @@ def _normalise(vectors: FloatArray) -> None:
                 vector[k] = root * (scale if vector[k] >= 0 else -scale)
 
 
+def _equalise(gradients: FloatArray) -> None:
+    """Give the components of (n_images, n_regions, 2, K, n) gradients about the same size."""
+    # A sum of absolute values here is a squared length after the signed root.
+    sizes = np.abs(gradients).sum(axis=(2, 4), keepdims=True)
+    sizes += _LEAST_SIZE * sizes.mean(axis=3, keepdims=True)
+    gradients /= np.where(sizes > 0, sizes, 1)
+
+
 class FisherCoder(Coder):
     """The improved Fisher vector of projected descriptors."""
 
-    def __init__(self, projection: Projection, model: DiagonalModel) -> None:
+    def __init__(self, projection: Projection, model: DiagonalModel, equalize: bool) -> None:
         self.projection = projection
         self.model = model
+        self.equalize = equalize
         self.n_features = projection.n_inputs
         self.length = 2 * model.means.size
         weights = np.broadcast_to(model.weights[:, None], model.means.shape)
@@ -103,6 +125,8 @@ class FisherCoder(Coder):
 
     def finish(self, regions: Sequence[FloatArray]) -> FloatArray:
         vectors = self.gradients(regions)
+        if self.equalize:
+            _equalise(vectors.reshape(*vectors.shape[:2], 2, *self.model.means.shape))
         _normalise(vectors)
         return vectors.reshape(len(vectors), -1)
 
@@ -133,6 +157,12 @@ class FisherVectorEncoder(Encoder):
         of an image's descriptors fall into a few Gaussians. ``"auto"`` chooses from 0 to 0.8, by
         how much of the variance lies between the training images and not within them. It goes
         higher if there are so few descriptors that Gaussians would memorise single images.
+    temperature : float, default=1.0
+        Above 1, each descriptor is shared among more Gaussians. A value of 2 or 3 helps where
+        images have only a few thousand descriptors.
+    equalize : bool, default=False
+        Whether to give every Gaussian about the same weight in the vector, however many
+        descriptors fall into it. This keeps a plain background from drowning an object.
     max_descriptors : int, optional
         The number of descriptors that `fit` samples from all the images together. By default it is
         1,000 for each Gaussian.
@@ -174,6 +204,10 @@ class FisherVectorEncoder(Encoder):
     replaced by its signed square root. Each region is scaled to unit length, and then so is the
     whole vector.
 
+    With a ``temperature``, q is raised to the power ``1 / temperature`` and scaled to sum to 1 over
+    k. With ``equalize``, the pair u_k, v_k is divided, before the root, by the sum of its absolute
+    values plus a tenth of the mean of those sums.
+
     References
     ----------
     P. Li, Q. Wang, H. Zeng and L. Zhang, "Local Log-Euclidean Multivariate Gaussian Descriptor and
@@ -201,12 +235,15 @@ class FisherVectorEncoder(Encoder):
         "n_components": integer(1),
         "pca_components": integer(1) | NONE,
         "softness": between(0, np.inf) | one_of("auto"),
+        "temperature": POSITIVE,
+        "equalize": FLAG,
         "max_descriptors": integer(1) | NONE,
         "max_iter": integer(1),
         "tol": between(0, np.inf),
         "random_state": SEED,
         **RUN_RULES,
     }
+    _defaults_of_older_releases: ClassVar = {"temperature": 1.0, "equalize": False}
 
     def __init__(
         self,
@@ -214,6 +251,8 @@ class FisherVectorEncoder(Encoder):
         pca_components: int | None = 80,
         *,
         softness: float | str = "auto",
+        temperature: float = 1.0,
+        equalize: bool = False,
         max_descriptors: int | None = None,
         max_iter: int = 50,
         tol: float = 5e-4,
@@ -226,6 +265,8 @@ class FisherVectorEncoder(Encoder):
         self.n_components = n_components
         self.pca_components = pca_components
         self.softness = softness
+        self.temperature = temperature
+        self.equalize = equalize
         self.max_descriptors = max_descriptors
         self.max_iter = max_iter
         self.tol = tol
@@ -274,5 +315,5 @@ class FisherVectorEncoder(Encoder):
         else:
             projection = Projection(self.pca_mean_, self.pca_axes_)
             means = self.means_.copy()
-        model = DiagonalModel(self.weights_.copy(), means, self.variances_.copy())
-        return FisherCoder(projection, model)
+        model = DiagonalModel(self.weights_.copy(), means, self.variances_.copy(), self.temperature)
+        return FisherCoder(projection, model, self.equalize)

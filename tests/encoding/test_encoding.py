@@ -29,9 +29,10 @@ def regions(positions, shape, levels):
 
 @pytest.mark.parametrize("spread", [0.5, 12])  # Dense posteriors, then sparse ones.
 @pytest.mark.parametrize("pca", [None, 4])
-def test_fisher_vectors_match_the_formula(rng, spread, pca):
+@pytest.mark.parametrize("variant", [{}, {"temperature": 3}, {"equalize": True}])
+def test_fisher_vectors_match_the_formula(rng, spread, pca, variant):
     features = blobs(rng, 23 * 31, spread=spread).reshape(23, 31, 5)
-    encoder = s.FisherVectorEncoder(12, pca).fit([features])
+    encoder = s.FisherVectorEncoder(12, pca, **variant).fit([features])
     features[:12, :16] = np.nan  # This empties a region.
     found = s.SpatialPyramidPooler([1, 2, (3, 1)]).transform(encoder.transform([features]))[0]
     valid = np.isfinite(features[..., 0])
@@ -42,7 +43,9 @@ def test_fisher_vectors_match_the_formula(rng, spread, pca):
     )
     vocabulary = encoder.weights_, encoder.means_, encoder.variances_
     parts = regions(np.argwhere(valid), (23, 31), [(1, 1), (2, 2), (3, 1)])
-    expected = np.array([oracles.fisher_vector(points[part], *vocabulary) for part in parts])
+    expected = np.array(
+        [oracles.fisher_vector(points[part], *vocabulary, **variant) for part in parts]
+    )
     assert not expected[1].any()
     assert_allclose(found, expected.ravel() / np.linalg.norm(expected), atol=3e-4)
 
