@@ -105,7 +105,10 @@ class OpenItem:
 
 def no_data_error(source: Readable) -> ValueError:
     """Return the error for an image without a single cell that holds data."""
-    return ValueError(f"{source.name} has too little data outside its mask or NaN values.")
+    return ValueError(
+        f"{source.name} has too little data: no patch lies mostly on pixels that hold data. Check "
+        "that its mask is not zero on the pixels to use, and that they are not NaN or transparent."
+    )
 
 
 class Reduction:

@@ -87,7 +87,8 @@ def check_width(source: Description, expected: int) -> None:
     """Raise unless cells have as many features as a step was fitted on."""
     if source.n_features != expected:
         raise UnsuitableError(
-            f"has {source.n_features} features, but this step expects {expected}."
+            f"has {source.n_features} features, but this step expects {expected}. Pass it through "
+            "the same earlier steps as the training images."
         )
 
 

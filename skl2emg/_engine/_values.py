@@ -103,7 +103,10 @@ class FeatureMap(PlacedItem):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> FloatArray:
         levels = self.levels
         if len(levels) > 1:
-            raise ValueError(f"{self!r} has {len(levels)} levels; use its .levels.")
+            raise ValueError(
+                f"{self!r} was measured at {len(levels)} scales, so it is not one array. Its "
+                ".levels has one array for each scale."
+            )
         return np.asarray(levels[0], dtype)
 
 

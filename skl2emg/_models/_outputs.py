@@ -32,12 +32,12 @@ def prepare_outputs(
     for source, shape, array in zip(sources, shapes, outs):
         found = getattr(array, "shape", None)
         if found != shape:
-            raise ValueError(f"{source.name} needs an out of shape {shape}; got {found}.")
+            raise ValueError(f"{source.name} needs an array of shape {shape} in out; got {found}.")
         dtype = getattr(array, "dtype", examples.dtype)
         with np.errstate(invalid="ignore"):
             holds = np.array_equal(examples.astype(dtype), examples, equal_nan=True)
         if not holds:
             raise ValueError(
-                f"An out of type {dtype} cannot hold the result. Use {examples.dtype}."
+                f"In out, an array of type {dtype} cannot hold the result. Use {examples.dtype}."
             )
     return outs

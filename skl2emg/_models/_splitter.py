@@ -101,7 +101,8 @@ class PerClassSplit(BaseCrossValidator):
         sizes = self.n_train, self.n_splits, 1 if self.n_test is None else self.n_test
         if y is None or not all(map(integer(1).holds, sizes)):
             raise ValueError(
-                "PerClassSplit needs labels, and positive n_train, n_splits and n_test."
+                "PerClassSplit needs labels, as in split(X, y), and positive integers for n_train, "
+                f"n_splits and n_test; got {self!r}."
             )
         check_consistent_length(X, y, groups)
         classes, labels, counts = np.unique(

@@ -343,7 +343,7 @@ def test_results_go_into_anything_that_takes_slices(small_regions, model, image,
 
 
 def test_an_out_that_would_spoil_the_result_is_refused(model, image):
-    with pytest.raises(ValueError, match=r"needs an out of shape \(150, 203\)"):
+    with pytest.raises(ValueError, match=r"needs an array of shape \(150, 203\)"):
         model.predict([image], out=[np.empty((200, 203))])
     with pytest.raises(ValueError, match="each of the 2 images"):
         model.predict([image, image], out=[np.empty(SHAPE)])

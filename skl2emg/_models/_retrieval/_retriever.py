@@ -223,7 +223,8 @@ class ImageRetriever(Estimator):
         self._validate()
         if self.network is not None and self.extractor is not None:
             raise ValueError(
-                "Set network or extractor, not both. An extractor may hold NetworkFeatures."
+                "Set network or extractor, not both. To use a network in your own extractor, make "
+                "NetworkFeatures its first step."
             )
         indexer = Indexer(self) if self.network is None else VectorIndexer(self)
         self._catalogue_ = indexer.fit(listed(X, channel_axis=self.channel_axis), y)
