@@ -1,6 +1,6 @@
 """The step that gives each image a Gaussian mixture."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -37,7 +37,7 @@ from skl2emg._engine import (
 )
 from skl2emg._mixtures._fitting import EMSettings, count_parameters, fit_mixture, log_densities
 from skl2emg._mixtures._mixture import Mixture
-from skl2emg._numerics import Projection
+from skl2emg._numerics import Projection, one_gaussian
 
 # Longer descriptors have axes of very unequal spread, and gain from whitening. Shorter ones do not.
 _MAX_UNWHITENED = 20
@@ -75,6 +75,26 @@ class _FitMixture(Sample):
             fit_mixture(points, self.settings, np.random.default_rng(self.seed))
             for points in super().finish(item, values)
         ]
+
+
+@dataclass(frozen=True)
+class _FitGaussian(Sample):
+    """Sample an image's descriptors, and fit one full Gaussian that is not regularised."""
+
+    def finish(self, item: OpenItem, values: Iterator[Array]) -> list[Mixture]:
+        samples = super().finish(item, values)
+        return [Mixture(*one_gaussian(points, diagonal=False, reg_covar=0.0)) for points in samples]
+
+
+def plan_gaussians(
+    items: list[Item],
+    size: int | None,
+    seed: int,
+    n_features: int,
+    convert: Callable[[Mixture], Mixture] | None = None,
+) -> Plan:
+    """Plan the Gaussian of a sample of each item. No PCA is in it, so folds share it in a cache."""
+    return plan_reduction(items, _FitGaussian(size, seed, n_features), convert).then(ItemList)
 
 
 def _project_gaussian(projection: Projection, reg_covar: float, mixture: Mixture) -> Mixture:
@@ -240,27 +260,37 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
         self.verbose = verbose
         self.device = device
 
+    def _fitted_attributes(
+        self, n_features: int, seed: int, pca: tuple[FloatArray, FloatArray, FloatArray] | None
+    ) -> dict[str, Any]:
+        """Return what a fit learns, given the PCA's mean, axes and variances."""
+        attributes = {"n_descriptor_features_": n_features, "seed_": seed}
+        if pca is None:
+            return attributes | {"pca_mean_": None, "pca_axes_": None}
+        mean, axes, variances = pca
+        whitening = axes * self.pca_scale / np.sqrt(variances)[:, None]
+        return attributes | {"pca_mean_": mean, "pca_axes_": whitening}
+
     def _plan_fit(self, items: list[Item]) -> Plan:
         n_features = items[0].count_features()
         seed = draw_seed(self.random_state)
-        attributes: dict[str, Any] = {
-            "n_descriptor_features_": n_features,
-            "seed_": seed,
-            "pca_mean_": None,
-            "pca_axes_": None,
-        }
+        conclude = partial(self._fitted_attributes, n_features, seed)
         n_kept = self.pca_components
         if isinstance(n_kept, str):
             n_kept = min(n_features, _MAX_WHITENED) if n_features > _MAX_UNWHITENED else None
         if n_kept is None:
-            return Plan([], lambda: attributes)
+            return Plan([], lambda: conclude(None))
+        return plan_axes(items, n_kept, _PCA_SAMPLE, seed, self._executor()).then(conclude)
 
-        def whiten(found: tuple[FloatArray, FloatArray, FloatArray]) -> dict[str, Any]:
-            mean, axes, variances = found
-            whitening = axes * self.pca_scale / np.sqrt(variances)[:, None]
-            return attributes | {"pca_mean_": mean, "pca_axes_": whitening}
+    def _fits_one_gaussian(self) -> bool:
+        size = self.max_components if self.n_components == "mdl" else self.n_components
+        return size == 1 and self.covariance_type == "full"
 
-        return plan_axes(items, n_kept, _PCA_SAMPLE, seed, self._executor()).then(whiten)
+    def _gaussian_projector(self) -> Callable[[Mixture], Mixture]:
+        """Return the map from a Gaussian of whole descriptors to this step's output."""
+        projection = self._projection()
+        assert projection is not None
+        return partial(_project_gaussian, projection, self._em_settings().reg_covar)
 
     def _projection(self) -> Projection | None:
         return None if self.pca_mean_ is None else Projection(self.pca_mean_, self.pca_axes_)
@@ -294,18 +324,14 @@ class MixtureExtractor(DescriptorLearner, ReducingStep):
         check_is_fitted(self)
         self._validate()
         settings = self._em_settings()
-        projection = self._projection()
-        n_features = self.n_descriptor_features_
-        convert = None
-        is_one_gaussian = settings.n_components == 1 and not settings.diagonal
-        if projection is not None and is_one_gaussian and n_features <= _MAX_UNPROJECTED:
-            # One Gaussian can be projected afterwards, and then every fold shares it in the cache.
-            convert = partial(_project_gaussian, projection, settings.reg_covar)
-            projection = None
-            settings = settings._replace(reg_covar=0.0)
+        items = as_items(X, self)
         size = self._sample_size(settings)
-        reduction = _FitMixture(size, self.seed_, n_features, projection, settings)
-        return plan_reduction(as_items(X, self), reduction, convert).then(ItemList)
+        n_features = self.n_descriptor_features_
+        has_pca = self.pca_axes_ is not None
+        if has_pca and self._fits_one_gaussian() and n_features <= _MAX_UNPROJECTED:
+            return plan_gaussians(items, size, self.seed_, n_features, self._gaussian_projector())
+        reduction = _FitMixture(size, self.seed_, n_features, self._projection(), settings)
+        return plan_reduction(items, reduction).then(ItemList)
 
     def transform(self, X: Any) -> ItemList:
         """Compute the descriptors of each image, and fit a mixture to them.

@@ -1,13 +1,18 @@
 """From a preset's plan and its training images to fitted pipelines."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
-from skl2emg._engine import fit_pipelines
+from skl2emg._engine import Executor, fit_pipelines
+from skl2emg._mixtures import DeferredPCA, can_defer_pca
 from skl2emg._models._descriptors import PipelineBuilder
 from skl2emg._models._feature_sets import N_SCORED_VIEWS, FeatureSet, Plan, Survey
-from skl2emg._models._fitted import FittedSet
+from skl2emg._models._fitted import Features, FittedSet, as_features, transform_views
 from skl2emg._models._framing import Frame, Framing
 
 
@@ -48,19 +53,52 @@ def build(
     return FittedSet(pipeline, scales or (None,))
 
 
-def fit_steps(
+def _fit_by_sampling(pipelines: Sequence[Pipeline], frames: Sequence[Frame]) -> None:
+    # One window of a huge field is as much as any other image gives.
+    fit_pipelines(pipelines, [frame.windows[len(frame.windows) // 2] for frame in frames])
+
+
+def _fit_deferred(
+    step: DeferredPCA, fitted: FittedSet, views: list[Any], frames: Sequence[Frame]
+) -> list[Any]:
+    """Learn a PCA from the Gaussians of the views that predictions use, and project all views."""
+    # Images count equally, and views by their numbers of patches.
+    areas = [(scale or 1.0) ** 2 for scale in fitted.scales[:N_SCORED_VIEWS]]
+    shares = [1 / len(frame.windows) for frame in frames for _ in frame.windows]
+    step.fit_extractor(list(chain(*views[:N_SCORED_VIEWS])), np.outer(areas, shares).ravel())
+    return [step.project(gaussians) for gaussians in views]
+
+
+def fit_and_describe(
     feature_sets: Mapping[str, FeatureSet],
     fitted: Mapping[str, FittedSet],
     frames: Sequence[Frame],
     n_images: int,
-) -> None:
-    """Fit the pipelines on the first images; those that need colour, on the first in colour."""
-    has_grey = any(frame.is_grey for frame in frames[:n_images])
+    executor: Executor,
+) -> Features:
+    """Fit the pipelines on the first images, and describe those.
+
+    Pipelines that need colour are fitted on the first images in colour.
+    """
+    first = frames[:n_images]
+    has_grey = any(frame.is_grey for frame in first)
     apart = [name for name, one in feature_sets.items() if has_grey and one.needs_colour]
-    together = [name for name in feature_sets if name not in apart]
     in_colour = [frame for frame in frames if not frame.is_grey]
-    for names, candidates in ((together, frames), (apart, in_colour)):
-        # One window of a huge field is as much as any other image gives.
-        windows = [frame.windows[len(frame.windows) // 2] for frame in candidates[:n_images]]
-        if names:
-            fit_pipelines([fitted[name].pipeline for name in names], windows)
+    _fit_by_sampling([fitted[name].pipeline for name in apart], in_colour[:n_images])
+
+    together = {name: one.pipeline for name, one in fitted.items() if name not in apart}
+    deferred = {
+        name: DeferredPCA(one[-1]) for name, one in together.items() if can_defer_pca(one[-1])
+    }
+    _fit_by_sampling(
+        [one[:-1] if name in deferred else one for name, one in together.items()], first
+    )
+
+    sets = dict(fitted)
+    for name, step in deferred.items():
+        steps = [*together[name].steps[:-1], ("deferred", step)]
+        sets[name] = replace(fitted[name], pipeline=Pipeline(steps))
+    outputs = transform_views(sets, first)
+    for name, step in deferred.items():
+        outputs[name] = _fit_deferred(step, fitted[name], outputs[name], first)
+    return as_features(outputs, first, executor)

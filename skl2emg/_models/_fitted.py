@@ -4,9 +4,13 @@ Every prediction is ``intercept + sum(basis @ coefs.T)``, over a few feature set
 either its features themselves, or their similarities to some training images, the landmarks.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +18,7 @@ from sklearn.pipeline import Pipeline
 
 from skl2emg._compute import FloatArray, IntArray
 from skl2emg._engine import Executor, transform_pipelines
+from skl2emg._io import Source
 from skl2emg._mixtures import Mixture
 from skl2emg._models._framing import Frame
 from skl2emg.geometry import GroundDistance
@@ -27,20 +32,32 @@ _GAUSSIANS_AT_ONCE = 64
 Features = Mapping[str, FloatArray]
 """For each feature set, an array of shape (n_views, n_images, n_features)."""
 
+Outputs = dict[str, list[Any]]
+"""For each feature set and view, a row of features or a Gaussian for each window."""
 
-def distances(first: FloatArray, second: FloatArray) -> FloatArray:
-    """Return the Euclidean distances between two sets of rows that lie near the origin."""
+
+def distances(
+    first: FloatArray, second: FloatArray, second_squares: FloatArray | None = None
+) -> FloatArray:
+    """Return the Euclidean distances between two sets of rows that lie near the origin.
+
+    ``second_squares`` are the squared lengths of the second set, if they are known.
+    """
     squares = first @ second.T
     squares *= -2
     squares += np.vecdot(first, first)[:, None]
-    squares += np.vecdot(second, second)
+    squares += np.vecdot(second, second) if second_squares is None else second_squares
     return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
 
 
-def similarities(first: FloatArray, second: FloatArray) -> FloatArray:
+def similarities(
+    first: FloatArray, second: FloatArray, second_squares: FloatArray | None = None
+) -> FloatArray:
     """Return the (views, images, views, images) kernel of two stacks of standardised points."""
     n_features = first.shape[-1]
-    kernel = distances(first.reshape(-1, n_features), second.reshape(-1, n_features))
+    kernel = distances(
+        first.reshape(-1, n_features), second.reshape(-1, n_features), second_squares
+    )
     kernel **= _POWER
     kernel *= -1
     return np.exp(kernel, out=kernel).reshape(*first.shape[:2], *second.shape[:2])
@@ -88,10 +105,21 @@ class FittedSet:
         """Move features to where the landmarks have a mean of 0 and a mean distance of 1."""
         return (features.astype(np.float64) - self.centre) / self.unit
 
+    @cached_property
+    def _wide_landmarks(self) -> tuple[FloatArray, FloatArray]:
+        """The landmarks in float64, and their squared lengths. These take longer than an image."""
+        landmarks = np.asarray(self.landmarks, np.float64)
+        return landmarks, np.vecdot(landmarks, landmarks)
+
+    def state(self) -> dict[str, Any]:
+        """Return the fields, for a saved model."""
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
     def similarities(self, features: FloatArray, n_views: int) -> FloatArray:
         """Return the (views, images, n_views, landmarks) kernel to the landmarks' first views."""
-        landmarks = np.asarray(self.landmarks)[:n_views].astype(np.float64)
-        return similarities(self.standardised(features), landmarks)
+        landmarks, squares = self._wide_landmarks
+        points = self.standardised(features)
+        return similarities(points, landmarks[:n_views], squares[:n_views].ravel())
 
     def basis(self, features: FloatArray, width: int) -> FloatArray:
         """Return the (views, images, width) values that coefficients multiply.
@@ -143,47 +171,74 @@ def _embed(gaussians: Sequence[Mixture]) -> FloatArray:
     return GroundDistance().prepare(means, covariances).points.astype(np.float32)
 
 
-def _as_rows(output: Sequence[Mixture] | FloatArray, executor: Executor) -> FloatArray:
-    if not isinstance(output, list):
-        return np.asarray(output)
-    firsts = range(0, len(output), _GAUSSIANS_AT_ONCE)
-    parts = [output[first : first + _GAUSSIANS_AT_ONCE] for first in firsts]
-    return np.concatenate(executor.apply(_embed, parts))
+def _as_rows(outputs: Outputs, executor: Executor) -> dict[str, FloatArray]:
+    """Return an (n_views, n_windows, n_features) array for each feature set."""
+    rows = {}
+    # Sixteen logarithms cost as much as one, so all the Gaussians of one size go together.
+    by_size: dict[int, list[str]] = defaultdict(list)
+    for name, views in outputs.items():
+        if isinstance(views[0][0], Mixture):
+            by_size[views[0][0].means.size].append(name)
+        else:
+            rows[name] = np.asarray(views[0])[None] if len(views) == 1 else np.array(views)
+    for names in by_size.values():
+        gaussians = [gaussian for name in names for view in outputs[name] for gaussian in view]
+        firsts = range(0, len(gaussians), _GAUSSIANS_AT_ONCE)
+        parts = [gaussians[first : first + _GAUSSIANS_AT_ONCE] for first in firsts]
+        points = np.concatenate(executor.apply(_embed, parts))
+        for name in names:
+            n_views = len(outputs[name])
+            own, points = np.split(points, [n_views * len(outputs[name][0])])
+            rows[name] = own.reshape(n_views, -1, own.shape[1])
+    return {name: rows[name] for name in outputs}
 
 
-def _describe_alike(
-    sets: Mapping[str, FittedSet], frames: Sequence[Frame], executor: Executor
-) -> dict[str, FloatArray]:
-    """Describe images that have the same ``least_scale``."""
-    windows = [window for frame in frames for window in frame.windows]
+def _transform_alike(
+    sets: Mapping[str, FittedSet], windows: Sequence[Source], least_scale: float
+) -> Outputs:
     pipelines = [
-        one.view(index, frames[0].least_scale)
-        for one in sets.values()
-        for index in range(len(one.scales))
+        one.view(index, least_scale) for one in sets.values() for index in range(len(one.scales))
     ]
     # One call lets the engine decode, resize and filter each image once.
     outputs = iter(transform_pipelines(pipelines, windows))
+    return {name: [next(outputs) for _ in one.scales] for name, one in sets.items()}
+
+
+def transform_views(sets: Mapping[str, FittedSet], frames: Sequence[Frame]) -> Outputs:
+    """Take the windows of some images through the pipeline of every view."""
+    windows = [window for frame in frames for window in frame.windows]
+    least_scales = [frame.least_scale for frame in frames for _ in frame.windows]
+    if len(set(least_scales)) == 1:
+        return _transform_alike(sets, windows, least_scales[0])
+    outputs: Outputs = {
+        name: [[None] * len(windows) for _ in one.scales] for name, one in sets.items()
+    }
+    for some in partition(least_scales):
+        alike = _transform_alike(sets, [windows[index] for index in some], least_scales[some[0]])
+        for view, values in zip(chain(*outputs.values()), chain(*alike.values())):
+            for index, value in zip(some, values):
+                view[index] = value
+    return outputs
+
+
+def as_features(
+    outputs: Outputs, frames: Sequence[Frame], executor: Executor
+) -> dict[str, FloatArray]:
+    """Turn the pipelines' outputs into `Features`. Those of an image's windows are averaged."""
+    features = _as_rows(outputs, executor)
     counts = np.array([len(frame.windows) for frame in frames])
-    features = {}
-    for name, one in sets.items():
-        rows = np.stack([_as_rows(next(outputs), executor) for _ in one.scales])
-        if len(windows) > len(frames):
-            rows = np.add.reduceat(rows, counts.cumsum() - counts, axis=1)
-            rows /= counts[:, None]
-        features[name] = rows
+    if counts.max() > 1:
+        for name, rows in features.items():
+            features[name] = np.add.reduceat(rows, counts.cumsum() - counts, axis=1)
+            features[name] /= counts[:, None]
     return features
 
 
 def describe(
     sets: Mapping[str, FittedSet], frames: Sequence[Frame], executor: Executor
 ) -> dict[str, FloatArray]:
-    """Return the `Features` of some images. Those of an image's windows are averaged."""
-    members = partition([frame.least_scale for frame in frames])
-    parts = [_describe_alike(sets, [frames[index] for index in some], executor) for some in members]
-    if len(parts) == 1:
-        return parts[0]
-    as_given = np.argsort(np.concatenate(members))
-    return {name: np.hstack([part[name] for part in parts])[:, as_given] for name in sets}
+    """Return the `Features` of some images."""
+    return as_features(transform_views(sets, frames), frames, executor)
 
 
 def partition(keys: ArrayLike) -> list[IntArray]:

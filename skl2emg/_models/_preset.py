@@ -22,7 +22,7 @@ from skl2emg._engine import (
 )
 from skl2emg._features import NETWORK
 from skl2emg._io import Source, as_sources, whole
-from skl2emg._models._building import build, fit_steps, sets_for, take_survey
+from skl2emg._models._building import build, fit_and_describe, sets_for, take_survey
 from skl2emg._models._descriptors import PipelineBuilder
 from skl2emg._models._feature_sets import Plan
 from skl2emg._models._fitted import Features, FittedSet, Head, describe, partition
@@ -141,15 +141,17 @@ class Preset(Estimator):
         survey = take_survey(plan, framing, frames, n_bands)
         n_views = min(count_views(len(frames)), plan.max_views)
         fitted = {name: build(one, builder, survey, n_views) for name, one in feature_sets.items()}
-        fit_steps(feature_sets, fitted, frames, survey.n_images)
+        executor = self._executor()
+        described = fit_and_describe(feature_sets, fitted, frames, survey.n_images, executor)
 
         training = TrainingSet(
             feature_sets,
             fitted,
             frames,
+            described,
             n_landmarks=n_landmarks,
             may_meet_grey=may_meet_grey,
-            executor=self._executor(),
+            executor=executor,
         )
         return training, order
 
@@ -205,7 +207,7 @@ class Preset(Estimator):
             for batch in batches(0, len(own_frames)):
                 features = describe(scored, own_frames[batch], executor)
                 with single_threaded:
-                    parts.append(measure(head, sets, features))
+                    parts.append(measure(head, self._sets, features))
         return np.concatenate(parts)[np.argsort(np.concatenate(members))]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -213,7 +215,7 @@ class Preset(Estimator):
         state = dict(super().__getstate__())
         if "_heads" in state:
             state["_framing"] = None if self._framing is None else vars(self._framing)
-            state["_sets"] = {name: vars(one) for name, one in self._sets.items()}
+            state["_sets"] = {name: one.state() for name, one in self._sets.items()}
             state["_heads"] = [vars(head) for head in self._heads]
         return state
 

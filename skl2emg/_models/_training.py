@@ -9,7 +9,7 @@ import numpy as np
 from skl2emg._compute import BoolArray, FloatArray, IntArray
 from skl2emg._engine import Executor, check_fits
 from skl2emg._models._feature_sets import N_SCORED_VIEWS, OWN_SCALE, FeatureSet
-from skl2emg._models._fitted import FittedSet, Head, describe
+from skl2emg._models._fitted import Features, FittedSet, Head, describe
 from skl2emg._models._framing import Frame
 from skl2emg._models._kernels import DistanceKernel, Kernel, LinearKernel, with_landmarks
 from skl2emg._models._ridge import Problem, Solution, solve_exactly, solve_with_landmarks
@@ -80,6 +80,8 @@ class TrainingSet:
         What is measured, and the fitted pipelines with their views, by name.
     frames : list of Frame
         All the images, with the landmarks first.
+    described : dict
+        The features of the first few.
     n_landmarks : int
         How many of them predictions are a function of.
     may_meet_grey : bool
@@ -93,6 +95,7 @@ class TrainingSet:
         feature_sets: Mapping[str, FeatureSet],
         fitted: Mapping[str, FittedSet],
         frames: Sequence[Frame],
+        described: Features,
         *,
         n_landmarks: int,
         may_meet_grey: bool,
@@ -106,7 +109,7 @@ class TrainingSet:
         self.all_colour = bool(self.has_colour.all())
         self.may_meet_grey = may_meet_grey
         self.executor = executor
-        self.features = self._describe_landmarks()
+        self.features = self._describe_landmarks(described)
         self.kernels: dict[str, Kernel] = {}
         for name in feature_sets:
             self._add_kernels(name)
@@ -119,14 +122,16 @@ class TrainingSet:
                 self.kernels[part + OWN_SCALE] = kernel.first_view()
                 self._grams[part + OWN_SCALE] = self._grams[part][:1, :, :1]
 
-    def _describe_landmarks(self) -> dict[str, FloatArray]:
+    def _describe_landmarks(self, described: Features) -> dict[str, FloatArray]:
         features: dict[str, FloatArray] = {}
-        for batch in batches(0, self.n_landmarks):
+        for name, rows in described.items():
+            n_views, n_described, n_features = rows.shape
+            shape = (n_views, self.n_landmarks, n_features)
+            check_fits(4 * math.prod(shape), "Describing these images", "Fit fewer.")
+            features[name] = np.empty(shape, np.float32)
+            features[name][:, :n_described] = rows[:, : self.n_landmarks]
+        for batch in batches(n_described, self.n_landmarks):
             for name, rows in describe(self.sets, self.frames[batch], self.executor).items():
-                if name not in features:
-                    shape = (len(rows), self.n_landmarks, rows.shape[2])
-                    check_fits(4 * math.prod(shape), "Describing these images", "Fit fewer.")
-                    features[name] = np.empty(shape, np.float32)
                 features[name][:, batch] = rows
         return features
 

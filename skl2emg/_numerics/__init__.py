@@ -29,7 +29,7 @@ from skl2emg._numerics._one_gaussian import one_gaussian
 from skl2emg._numerics._packing import mean_start, pack, pack_matrices, packed_places, row, unpack
 from skl2emg._numerics._pairwise import Prepared, euclidean, pooled_mahalanobis
 from skl2emg._numerics._patch_sums import Patches
-from skl2emg._numerics._pca import principal_axes
+from skl2emg._numerics._pca import leading_axes, principal_axes
 from skl2emg._numerics._rational import logarithm_rule, scratch_size
 from skl2emg._numerics._symmetric_log import symmetric_log
 from skl2emg._numerics._triangular_log import lower_triangular_log
@@ -56,6 +56,7 @@ __all__ = [
     "gram_log",
     "highest",
     "kmeans",
+    "leading_axes",
     "local_gaussians",
     "logarithm_rule",
     "lower_factor",

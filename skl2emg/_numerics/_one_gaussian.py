@@ -11,9 +11,11 @@ def one_gaussian(points: FloatArray, diagonal: bool, reg_covar: float) -> Parame
     count, n = points.shape
     # Centre first: raw second moments cancel in float32. The sums correct the origin's rounding.
     origin = points.mean(axis=0)
-    bordered = np.ones((count, n + 1), np.float32)  # Rows of [x - origin, 1].
-    bordered[:, :n] = points - origin
-    sums = (bordered.T @ bordered).astype(float)
+    # Columns of [x - origin, 1]. Descriptors come feature by feature, so nothing is transposed.
+    bordered = np.empty((n + 1, count), np.float32)
+    np.subtract(points.T, origin[:, None], out=bordered[:n])
+    bordered[n] = 1
+    sums = (bordered @ bordered.T).astype(float)
     mean = origin.astype(float)
     covariance = np.empty((n, n))
     to_gaussian(sums, bool(diagonal), float(reg_covar), mean, covariance)

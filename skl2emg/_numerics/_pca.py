@@ -16,6 +16,18 @@ def _scatter(mean: FloatArray, points: FloatArray) -> FloatArray:
     return centred.T @ centred
 
 
+def leading_axes(covariance: FloatArray, n_components: int) -> tuple[FloatArray, FloatArray]:
+    """Return a covariance's leading axes (n_components, D), and their positive variances."""
+    eigenvalues, eigenvectors = np.linalg.eigh(covariance)
+    variances = eigenvalues[::-1][:n_components]
+    axes = eigenvectors.T[::-1][:n_components]
+    # An axis has no sign of its own. Make its largest entry positive.
+    largest = np.abs(axes).argmax(axis=1)
+    signs = np.sign(axes[np.arange(len(axes)), largest])
+    floor = _MIN_VARIANCE_SHARE * variances[0] if variances[0] > 0 else 1.0
+    return axes * signs[:, None], np.maximum(variances, floor)
+
+
 def principal_axes(
     sample: FloatArray, n_components: int, mapper: Mapper = map
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -24,11 +36,5 @@ def principal_axes(
     scatter = sum(mapper(partial(_scatter, mean), row_chunks(sample)))
     covariance = scatter / max(len(sample) - 1, 1)
     # Through the mapper BLAS runs on one thread, so the axes do not depend on the machine's cores.
-    [(eigenvalues, eigenvectors)] = mapper(np.linalg.eigh, [covariance])
-    variances = eigenvalues[::-1][:n_components]
-    axes = eigenvectors.T[::-1][:n_components]
-    # An axis has no sign of its own. Make its largest entry positive.
-    largest = np.abs(axes).argmax(axis=1)
-    signs = np.sign(axes[np.arange(len(axes)), largest])
-    floor = _MIN_VARIANCE_SHARE * variances[0] if variances[0] > 0 else 1.0
-    return mean, axes * signs[:, None], np.maximum(variances, floor)
+    [(axes, variances)] = mapper(partial(leading_axes, n_components=n_components), [covariance])
+    return mean, axes, variances
