@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 
 from skl2emg._compute import Array, get_device
+from skl2emg._engine._checking import steps_are_checked
 from skl2emg._engine._executor import Executor, Plan
 from skl2emg._engine._items import Item
 from skl2emg._engine._rules import (
@@ -31,7 +32,9 @@ def _parameter_names(constructor: Callable[..., None]) -> list[str]:
 
 def configured(step: Any, settings: dict[str, Any]) -> Any:
     """Give a step those of the settings that it has a parameter for."""
-    return step.set_params(**{name: settings[name] for name in settings.keys() & step.get_params()})
+    for name in settings.keys() & _parameter_names(type(step).__init__):
+        setattr(step, name, settings[name])
+    return step
 
 
 class Estimator(BaseEstimator):
@@ -52,6 +55,8 @@ class Estimator(BaseEstimator):
         return merged
 
     def _validate(self) -> None:
+        if not steps_are_checked():
+            return
         rules = self._inherited("_rules")
         for name in _parameter_names(type(self).__init__):
             rule = rules.get(name)
@@ -78,6 +83,12 @@ class Estimator(BaseEstimator):
         settings = self._run_settings()
         steps = [(name, configured(copy(step), settings)) for name, step in pipeline.steps]
         return Pipeline(steps)
+
+    def __copy__(self) -> Self:
+        # By default a copy is saved and restored, with the checks of loading an older release.
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(self._inherited("_defaults_of_older_releases") | state)

@@ -21,6 +21,7 @@ from skl2emg._engine._chunks import Reduction
 from skl2emg._engine._items import Item
 from skl2emg._engine._mapping import Collect, MappedCells, Regions
 from skl2emg._engine._sampling import Pick, Sample
+from skl2emg._engine._threads import count_cpus
 from skl2emg._engine._work import Job, assign, visits
 from skl2emg._engine._workers import Task, Workers, find_workers, run_in_order
 
@@ -179,7 +180,7 @@ class Executor:
         """Apply a function to each argument on this process's threads, and keep the order."""
         tasks = [partial(function, argument) for argument in arguments]
         # A cluster may have many more workers than this machine has cores.
-        n_threads = min(find_workers(self.n_jobs).number, joblib.cpu_count()) if tasks[1:] else 1
+        n_threads = min(find_workers(self.n_jobs).number, count_cpus()) if tasks[1:] else 1
         return list(run_in_order(tasks, len(tasks), Workers(n_threads, are_threads=True)))
 
     def each(self, tasks: Iterable[Task], n_tasks: int, use: Callable[[Any], None]) -> None:

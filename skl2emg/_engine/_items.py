@@ -7,6 +7,7 @@ import numpy as np
 
 from skl2emg._compute import Array
 from skl2emg._engine._blocks import Node, Root
+from skl2emg._engine._checking import steps_are_checked
 from skl2emg._engine._readable import Readable
 from skl2emg._engine._stages import Chain, Levels, Stage
 from skl2emg._io import Header
@@ -65,7 +66,7 @@ def is_opaque(stage: Stage) -> bool:
 
 def check_now(item: Item) -> None:
     """Raise what evaluation would raise of sizes, unless that takes a user's function."""
-    if not any(map(is_opaque, item.stages)):
+    if steps_are_checked() and not any(map(is_opaque, item.stages)):
         item.describe()
 
 

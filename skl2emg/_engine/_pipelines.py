@@ -8,6 +8,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from skl2emg._engine._checking import unchecked_steps
 from skl2emg._engine._estimators import DescriptorLearner, ReducingStep, fit_together
 
 
@@ -31,20 +32,22 @@ def _reduce_together(progresses: Sequence[_Progress]) -> None:
     """Pass each pipeline's next step, which reduces images, in one pass over them."""
     if not progresses:
         return
-    plans = [progress.steps[0]._plan_transform(progress.X) for progress in progresses]
+    with unchecked_steps():
+        plans = [progress.steps[0]._plan_transform(progress.X) for progress in progresses]
     executor = progresses[0].steps[0]._executor_for(progresses[0].X)
     for progress, output in zip(progresses, executor.carry_out(plans)):
         progress.advance(output)
 
 
 def transform_pipelines(pipelines: Sequence[Pipeline], images: Sequence[Any]) -> list[Any]:
-    """Return each pipeline's output for the same images."""
+    """Return the output of each of a model's own fitted pipelines, for the same images."""
     progresses = [_Progress(pipeline, images) for pipeline in pipelines]
     while any(progress.steps for progress in progresses):
         # Each goes as far as it can alone, and they take the costly step together.
-        for progress in progresses:
-            while progress.steps and not isinstance(progress.steps[0], ReducingStep):
-                progress.advance(progress.steps[0].transform(progress.X))
+        with unchecked_steps():
+            for progress in progresses:
+                while progress.steps and not isinstance(progress.steps[0], ReducingStep):
+                    progress.advance(progress.steps[0].transform(progress.X))
         _reduce_together([progress for progress in progresses if progress.steps])
     return [progress.X for progress in progresses]
 

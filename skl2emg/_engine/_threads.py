@@ -37,6 +37,13 @@ def _blas_libraries() -> list[LibController]:
 
 
 @cache
+def count_cpus() -> int:
+    """Return the process's share of the CPUs."""
+    # joblib reads the container's quota from files, which takes as long as a small image does.
+    return joblib.cpu_count()
+
+
+@cache
 def _no_library() -> ThreadpoolController:
     return ThreadpoolController().select(user_api=[])
 
@@ -93,9 +100,7 @@ class _SingleThreaded:
             blas_limits = self._user_limits if self._n_inside else _get_limits()
         # A BLAS has read OMP_NUM_THREADS itself, and also knows of ``threadpool_limits``.
         limits = list(blas_limits.values()) or _limits_in_environment()
-        if 1 in limits:  # Spares joblib the reading of a container's quota.
-            return 1
-        return min([*limits, joblib.cpu_count()])
+        return min([*limits, count_cpus()])
 
     def __enter__(self) -> None:
         thread = self._thread

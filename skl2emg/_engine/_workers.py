@@ -3,14 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 import joblib
 from joblib.parallel import get_active_backend
 
-from skl2emg._engine._threads import single_threaded
+from skl2emg._engine._threads import count_cpus, single_threaded
 
 Task = Callable[[], Any]
 
@@ -27,12 +26,6 @@ class Workers(NamedTuple):
     """Whether they are this process's threads, which share its memory and its GPU."""
 
 
-@cache
-def _count_cpus() -> int:
-    # joblib reads the container's quota from files, which takes as long as a small image does.
-    return joblib.cpu_count()
-
-
 def find_workers(n_jobs: int | None) -> Workers:
     """Resolve ``n_jobs`` under the active ``joblib.parallel_config``."""
     backend, _ = get_active_backend(prefer="threads")
@@ -45,7 +38,7 @@ def find_workers(n_jobs: int | None) -> Workers:
     count = backend.effective_n_jobs(n_jobs)
     # More threads than a container's share of the CPUs would only wait for each other.
     if are_threads and count > 1:
-        count = min(count, _count_cpus())
+        count = min(count, count_cpus())
     return Workers(count, are_threads)
 
 

@@ -2,7 +2,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
-import joblib
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -88,7 +87,7 @@ def test_real_libraries_are_restored_by_another_thread(in_worker):
 
 @pytest.mark.parametrize(("quota", "expected"), [(3, 3), (64, 8)])
 def test_workers_are_bounded_by_blas_and_by_the_quota(libraries, monkeypatch, quota, expected):
-    monkeypatch.setattr(joblib, "cpu_count", lambda: quota)
+    monkeypatch.setattr(_threads, "count_cpus", lambda: quota)
     assert single_threaded.allowed() == expected
     with single_threaded:
         assert single_threaded.allowed() == expected
@@ -107,7 +106,7 @@ def test_workers_are_bounded_by_blas_and_by_the_quota(libraries, monkeypatch, qu
 )
 def test_without_a_visible_blas_the_environment_decides(monkeypatch, variable, value, expected):
     monkeypatch.setattr(_threads, "_blas_libraries", list)
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 10)
+    monkeypatch.setattr(_threads, "count_cpus", lambda: 10)
     for name in _threads._LIMIT_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv(variable, value)
