@@ -4,7 +4,7 @@ from skl2emg._compute import _lowering  # noqa: F401  (It registers the lanes wi
 from skl2emg._compute._arrays import Array, BoolArray, FloatArray, IntArray
 from skl2emg._compute._cpu import MAX_WHOLE_BATCH_NUMBERS, Device, Kernel
 from skl2emg._compute._devices import CPU, device_of, get_device
-from skl2emg._compute._filters import Filter, FilterBank
+from skl2emg._compute._filters import Filter
 from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, product
 from skl2emg._compute._simd import (
     MAX_RUN,
@@ -36,7 +36,6 @@ __all__ = [
     "Column",
     "Device",
     "Filter",
-    "FilterBank",
     "FloatArray",
     "IntArray",
     "Kernel",

@@ -1,17 +1,19 @@
 """The CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from skl2emg._compute._arrays import Array, FloatArray
-from skl2emg._compute._filters import Filter, FilterBank, correlate, write_responses
+from skl2emg._compute._filters import Filter, correlate
 from skl2emg._compute._jit import jit
-from skl2emg._compute._simd import WIDTH, aligned, lanes_from, scratch
+from skl2emg._compute._simd import WIDTH, aligned, column, lanes_from, scratch
 
 Kernel = Callable[..., None]
+Value = TypeVar("Value")
 
 MAX_WHOLE_BATCH_NUMBERS = 2**18
 """An image's cells come in one batch if they hold no more numbers than this."""
@@ -26,6 +28,8 @@ class Device:
     xp: Any = np
     batch_bytes = 2**20
     """The size of the arrays that pass between stages. This stays in a core's own cache."""
+    cells_per_product = 16
+    """How many cells along an axis one product with a banded matrix should give."""
 
     def batch_length(self, n_cells: int, n_features: int) -> int:
         """Return how many of one image's cells to handle at once."""
@@ -49,17 +53,69 @@ class Device:
         correlate(planes, filter_, out)
         return out
 
-    def write_responses(
-        self, planes: FloatArray, bank: FilterBank, corner: tuple[int, int], out: FloatArray
-    ) -> None:
-        """Fill a bank's channels of ``out``, for the part of the planes that starts at a corner."""
-        write_responses(planes, bank, corner, out)
-
     def launch(self, kernel: Kernel, n_problems: int, sizes: tuple[int, int], *args: Any) -> None:
         """Run a lane kernel on every problem, with scratch of the given float64, float32 sizes."""
         doubles = aligned((sizes[0], WIDTH), np.float64)
         singles = aligned((sizes[1], WIDTH), np.float32)
         _over_lanes(kernel)(n_problems, doubles, singles, args)
+
+    def sweep(
+        self, kernel: Kernel, source: FloatArray, corner: int, out: FloatArray, *args: Any
+    ) -> None:
+        """Run a *pixel kernel*, ``kernel(near, strides, target, *args)``, at every pixel of out.
+
+        Both arrays are C-ordered float32, of shape (n_channels, n_images, rows, columns). For the
+        pixel (y, x), ``near[c * strides[0] + i * strides[1] + j]`` is channel c of the source at
+        (corner + y + i, corner + x + j), and ``target[c]`` is channel c of ``out``. Arrays among
+        the other arguments are small NumPy tables, on any device.
+        """
+        width = out.shape[-1]
+        if width >= WIDTH:
+            _over_pixels(kernel)(source, corner, out, args)
+            return
+        # Lanes lie side by side in a row, so rows must be at least that long.
+        wide_out = _widened(out, WIDTH - width)
+        _over_pixels(kernel)(_widened(source, WIDTH - width), corner, wide_out, args)
+        out[...] = wide_out[..., :width]
+
+    # The methods below let a GPU work ahead of the host. A CPU has nothing to wait for.
+
+    def holds(self, condition: Array | np.bool_) -> bool:
+        """Tell whether a condition holds that nearly always does.
+
+        Within `run_ahead`, a GPU assumes so, and checks before any value reaches the host.
+        """
+        return bool(condition)
+
+    def deliver(self, array: Array, receiver: Callable[[Array], None]) -> None:
+        """Have a function called with a NumPy copy of an array, which must not change any more.
+
+        Within `run_ahead`, a GPU collects such arrays until `settled` fetches them all at once.
+        """
+        receiver(array)
+
+    def settled(self, values: Iterator[Value]) -> Iterator[Value]:
+        """Yield each value only after the deliveries that were asked for while it was made."""
+        return values
+
+    def run_ahead(self, task: Callable[[], Value]) -> Value:
+        """Return what a task returns. A GPU runs it again if it wrongly assumed a condition."""
+        return task()
+
+    def share_of_memory(self, n_tasks: int) -> int:
+        """Return the bytes that each of so many tasks can reserve at once. Only a GPU counts."""
+        raise NotImplementedError
+
+    def reserving(self, n_bytes: int) -> AbstractContextManager[None]:
+        """Return a context that waits until the device has so much memory to spare."""
+        return nullcontext()
+
+
+def _widened(planes: FloatArray, n_columns: int) -> FloatArray:
+    """Return a copy of planes with further columns of zeros."""
+    wide = np.zeros((*planes.shape[:-1], planes.shape[-1] + n_columns), planes.dtype)
+    wide[..., :-n_columns] = planes
+    return wide
 
 
 @cache
@@ -71,5 +127,29 @@ def _over_lanes(kernel: Kernel) -> Kernel:
             kernel(lanes_from(first), scratch(doubles), scratch(singles), *args)
 
     # The name tells the kernels' files apart in Numba's cache.
+    run.__qualname__ = kernel.__name__
+    return jit(run)
+
+
+@cache
+def _over_pixels(kernel: Kernel) -> Kernel:
+    """Compile a pixel kernel for the CPU, to take WIDTH pixels of a row at a time."""
+
+    def run(source: FloatArray, corner: int, out: FloatArray, args: tuple) -> None:
+        _, n_images, source_height, source_width = source.shape
+        n_channels, _, height, width = out.shape
+        flat = source.reshape(source.size, 1)
+        planes = out.reshape(n_channels, n_images * height * width)
+        strides = (n_images * source_height * source_width, source_width)
+        for image in range(n_images):
+            for row in range(height):
+                source_start = (image * source_height + corner + row) * source_width + corner
+                start = (image * height + row) * width
+                for first in range(0, width, WIDTH):
+                    # The last group overlaps the one before, so that it ends with the row.
+                    pixels = lanes_from(min(first, width - WIDTH))
+                    near = column(flat, pixels, source_start)
+                    kernel(near, strides, column(planes, pixels, start), *args)
+
     run.__qualname__ = kernel.__name__
     return jit(run)

@@ -44,6 +44,9 @@ _BITS = 64
 # Fewer points than this make the products inefficient.
 _MIN_EM_BATCH = 256
 
+# One number. It stays on its device, because reading it would make the host wait.
+_Total = float | FloatArray
+
 
 @finite_helper
 def _list_at_least(values: FloatArray, least: Lanes, out: IntArray) -> int:
@@ -127,7 +130,7 @@ def _add_where_sparse(
 
 @jit
 def _add_centred(
-    sums: FloatArray, means: FloatArray, images: IntArray, part: int, out: FloatArray
+    means: FloatArray, images: IntArray, part: int, out: FloatArray, sums: FloatArray
 ) -> None:
     """Add the sums of [d, d^2, 1] to ``out[images, part]``, given those of [x, x^2, 1]."""
     n_components, n = means.shape
@@ -146,15 +149,15 @@ def _add_centred(
             second[n] += mass
 
 
-def _softmax(scores: FloatArray) -> tuple[FloatArray, float]:
-    """Turn scores into posteriors in place. Also return the log-likelihood."""
+def _softmax(scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Turn scores into posteriors in place. Also return the log-likelihood, on their device."""
     xp = device_of(scores).xp
     top = scores.max(axis=-1, keepdims=True)
     scores -= top
     xp.exp(xp.maximum(scores, _LOWEST_SCORE, out=scores), out=scores)
     totals = scores.sum(axis=-1, keepdims=True)
     scores /= totals
-    return scores, float((top + xp.log(totals)).sum(dtype=np.float64))
+    return scores, (top + xp.log(totals)).sum(dtype=np.float64)
 
 
 class DiagonalModel:
@@ -195,10 +198,10 @@ class DiagonalModel:
         _, scores = self._score(points)
         return _softmax(scores)[0]
 
-    def accumulate(self, points: FloatArray, parts: IntArray, out: FloatArray) -> float:
+    def accumulate(self, points: FloatArray, parts: IntArray, out: FloatArray) -> _Total:
         """Add (n_images, n_points, n) points to their parts' statistics, which are on the CPU.
 
-        Returns the total log-likelihood.
+        A GPU delivers its sums later: see `Device.deliver`. Returns the total log-likelihood.
         """
         device = device_of(points)
         design, scores = self._score(points)
@@ -222,21 +225,22 @@ class DiagonalModel:
         parts: IntArray,
         images: IntArray,
         out: FloatArray,
-    ) -> float:
+    ) -> _Total:
         device = device_of(design)
         n = self.means.shape[1]
         posteriors, log_likelihood = _softmax(scores)
-        if device is not CPU:  # Sharp components come this way too, and raw moments cancel.
-            posteriors = posteriors.astype(float)
-            design = design.astype(float)
-            design[..., n:-1] = design[..., :n] ** 2
         present = np.flatnonzero(np.bincount(parts)).tolist()
         for part in present:
             rows = slice(None)
             if len(present) > 1:
                 rows = device.xp.asarray(np.flatnonzero(parts == part))
-            sums = posteriors[:, rows].transpose(0, 2, 1) @ design[:, rows]
-            _add_centred(device.download(sums), self.means, images, part, out)
+            weights = posteriors[:, rows].transpose(0, 2, 1)
+            terms = design[:, rows]
+            if device is not CPU:  # Sharp components come this way too, and raw moments cancel.
+                weights = weights.astype(float, order="C")
+                terms = terms.astype(float)
+                device.xp.square(terms[..., :n], out=terms[..., n:-1])
+            device.deliver(weights @ terms, partial(_add_centred, self.means, images, part, out))
         return log_likelihood
 
 
@@ -247,7 +251,8 @@ def _expect(model: DiagonalModel, points: FloatArray) -> tuple[FloatArray, float
     length = max(device_of(points).batch_bytes // (4 * len(model.weights)), _MIN_EM_BATCH)
     for first in range(0, len(points), length):
         some = points[first : first + length]
-        log_likelihood += model.accumulate(some[None], np.zeros(len(some), np.int64), statistics)
+        parts = np.zeros(len(some), np.int64)
+        log_likelihood += float(model.accumulate(some[None], parts, statistics))
     return statistics[0, 0].astype(float), log_likelihood
 
 

@@ -97,6 +97,9 @@ class FisherCoder(Coder):
         self.equalize = equalize
         self.n_features = projection.n_inputs
         self.length = 2 * model.means.size
+        # The points, and their scores and [x, x^2, 1] in float32, in a part's copy and in float64.
+        n_components, n = model.means.shape
+        self.footprint = n + 4 * (n_components + 2 * n + 1)
         weights = np.broadcast_to(model.weights[:, None], model.means.shape)
         # What the sums of d, d^2 and 1 count for: the first in u, and the others in v.
         self.factors = np.array(

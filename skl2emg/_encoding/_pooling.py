@@ -32,6 +32,8 @@ class Coder:
     """The length of a descriptor."""
     length: int
     """The length of one region's vector."""
+    footprint = 0
+    """As in `Reduction`."""
     merge: np.ufunc = np.add
     """Combines the statistics of two sets of descriptors."""
 
@@ -54,6 +56,10 @@ class RegionStatistics(Reduction):
 
     coder: Coder
     pyramid: Pyramid
+
+    @property
+    def footprint(self) -> int:
+        return self.coder.footprint
 
     def visit(self, item: OpenItem, index: int) -> Iterator[tuple[IntArray, FloatArray]]:
         chunk = item.chunk(index)

@@ -119,6 +119,11 @@ class Reduction:
     image, as ``@`` does on stacks.
     """
 
+    @property
+    def footprint(self) -> int:
+        """The float32 numbers that a visit holds for each cell. It limits a GPU's stacks."""
+        return 0
+
     def visit(self, item: OpenItem, index: int) -> Iterator[Any]:
         """Yield values, with any arrays on the CPU, for ``item.chunk(index)``."""
         raise NotImplementedError

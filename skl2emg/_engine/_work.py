@@ -12,9 +12,10 @@ from functools import partial
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
-from skl2emg._compute import MAX_WHOLE_BATCH_NUMBERS
+from skl2emg._compute import MAX_WHOLE_BATCH_NUMBERS, get_device
 from skl2emg._engine._blocks import Root
 from skl2emg._engine._chunks import OpenItem, Reduction
+from skl2emg._engine._device_stacks import size_stack
 from skl2emg._engine._items import Item, is_opaque
 from skl2emg._engine._pieces import reads_in_pieces
 from skl2emg._engine._readable import Readable
@@ -78,16 +79,21 @@ class Work:
     """Some operations on some images of one header. It pickles without what it has opened."""
 
     def __init__(
-        self, sources: Sequence[Readable], operations: Sequence[_Operation], device: str
+        self,
+        sources: Sequence[Readable],
+        operations: Sequence[_Operation],
+        device: str,
+        bytes_per_image: int = 0,
     ) -> None:
         self._sources = sources
         self._operations = operations
         self._device = device
+        self._bytes_per_image = bytes_per_image
         self._opened: list[OpenItem] | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Work, (self._sources, self._operations, self._device)
+        return Work, (self._sources, self._operations, self._device, self._bytes_per_image)
 
     def _open(self, root: Root) -> list[OpenItem]:
         return [OpenItem(root.open(operation.stages)) for operation in self._operations]
@@ -109,10 +115,15 @@ class Work:
 
     def run(self) -> list[list[Any]]:
         """Do all the work, and return each image's result of each operation."""
+        device = get_device(self._device)
+        with device.reserving(len(self._sources) * self._bytes_per_image):
+            return device.run_ahead(self._run)
+
+    def _run(self) -> list[list[Any]]:
         results: list[list[Any]] = [[] for _ in self._sources]
         for images, root in self._stacks():
             for operation, item in zip(self._operations, self._open(root)):
-                values = _visit(operation.reduction, item, 0, 1)
+                values = get_device(self._device).settled(_visit(operation.reduction, item, 0, 1))
                 for image, result in zip(images, operation.reduction.finish(item, values)):
                     results[image].append(result)
         return results
@@ -129,7 +140,8 @@ class Work:
     def visit(self, operation: int, part: int, n_parts: int) -> list[Any]:
         """Return the values of a run of one operation's chunks."""
         reduction = self._operations[operation].reduction
-        return list(_visit(reduction, self.item(operation), part, n_parts))
+        with get_device(self._device).reserving(self._bytes_per_image):
+            return list(_visit(reduction, self.item(operation), part, n_parts))
 
     def finish(self, operation: int, values: Iterator[Any] | None = None) -> Any:
         """Return one operation's result, from its chunks' values or else from nothing."""
@@ -259,8 +271,23 @@ def _count_parts(source: Readable, size: _Size, task_cost: float, workers: Worke
     return 1 if size.is_opaque else min(n_parts, workers.number)
 
 
+def _assign_to_gpu(jobs: Sequence[Job], workers: Workers, device: str) -> list[Assignment]:
+    """Cut jobs into stacks. An image is never shared, because its parts would only take turns."""
+    assignments = []
+    for group in _group(jobs):
+        n_images = len(group.sources)
+        stack = size_stack(group.sources[0], group.operations, n_images, workers, device)
+        for first in range(0, n_images, stack.n_images):
+            some = slice(first, first + stack.n_images)
+            work = Work(group.sources[some], group.operations, device, stack.bytes_per_image)
+            assignments.append(Assignment(work, group.jobs[some], None))
+    return sorted(assignments, key=lambda assignment: assignment.jobs[0][0])
+
+
 def assign(jobs: Sequence[Job], workers: Workers, device: str) -> list[Assignment]:
     """Cut jobs into work that keeps the workers evenly busy, roughly in the order of the jobs."""
+    if device != "cpu":
+        return _assign_to_gpu(jobs, workers, device)
     if len(jobs) == 1 and (workers.number == 1 or _is_small(jobs[0].item.source)):
         # There is nothing to decide, and measuring would take as long as a small image does.
         [(item, reduction)] = jobs
@@ -292,5 +319,9 @@ def visits(job: Job, workers: Workers, device: str) -> list[Task]:
     stages = job.item.stages
     size = _measure(source, stages)
     n_parts = _count_parts(source, size, _task_cost(size.total, workers), workers)
-    work = Work([source], [_Operation(stages, job.reduction)], device)
+    operations = [_Operation(stages, job.reduction)]
+    n_bytes = 0
+    if device != "cpu":
+        n_bytes = size_stack(source, operations, 1, workers, device).bytes_per_image
+    work = Work([source], operations, device, n_bytes)
     return [partial(work.visit, 0, part, n_parts) for part in range(n_parts)]

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Filter, FilterBank, FloatArray
+from skl2emg._compute import Filter, FloatArray
 from skl2emg._engine import Block, Description, Item, PatchStage, Rule, several, shape_of
 from skl2emg._features._filter_masks import (
     GABOR_ANGLES,
@@ -19,6 +19,10 @@ from skl2emg._features._filter_masks import (
     gabor_filters,
     gaussian_radius,
 )
+from skl2emg._features._frames import Frame, framed
+from skl2emg._features._invariants import write_invariants
+from skl2emg._features._operators import OperatorBank, is_small
+from skl2emg._features._orientations import write_orientations
 from skl2emg._features._planes import Planes
 from skl2emg._io import Region
 
@@ -43,10 +47,12 @@ _OPERATOR_CUES = {
 class Cue(NamedTuple):
     """A few planes that are computed from the intensities."""
 
-    compute: Callable[[Planes], Iterable[FloatArray]] | None
-    """None for an operator. All of those are computed together, by a `FilterBank`."""
     n_channels: int | None
     """None stands for one for each band of the image."""
+    compute: Callable[[Planes], Iterable[FloatArray]] | None = None
+    """Gives the planes of a whole block, with its margin."""
+    write: Callable[[Frame, FloatArray], None] | None = None
+    """Or fills them in place, from the grey level. Small operators have neither: see `_Layout`."""
     radius: int = 0
     """How far from a pixel its value reads."""
     needs_color: bool = False
@@ -75,10 +81,10 @@ def _lab(planes: Planes) -> list[FloatArray]:
 
 def _location(planes: Planes) -> Iterator[FloatArray]:
     """Each pixel's row and column, over the size of the whole image."""
-    indices = planes.xp.indices(planes.grey.shape[1:])
     image_shape = planes.block.description.grid.shape
-    for axis, cells in enumerate(planes.block.region):
-        yield (indices[axis] + cells.start) / image_shape[axis]
+    for indices, length in zip(np.ogrid[planes.block.region], image_shape):
+        places = planes.xp.asarray(indices / length, np.float32)
+        yield planes.xp.broadcast_to(places, planes.grey.shape)
 
 
 def _harris(planes: Planes) -> list[FloatArray]:
@@ -94,25 +100,36 @@ def _gabor(planes: Planes) -> Iterator[FloatArray]:
         yield planes.xp.sqrt(even * even + odd * odd)
 
 
+def _repeated(filters: Sequence[Filter], order: int, planes: Planes) -> Iterator[FloatArray]:
+    """The absolute response to each filter, applied ``order`` times."""
+    for filter_ in filters:
+        response = planes.grey
+        for _ in range(order):
+            response = planes.device.correlate(response, filter_)
+        yield planes.xp.abs(response, out=response)
+
+
+def _operator_cue(filters: Sequence[Filter], order: int) -> Cue:
+    compute = None if is_small(filters[0]) else partial(_repeated, filters, order)
+    return Cue(len(filters), compute, radius=order * max(filters[0].before))
+
+
+def _invariant_cue(sigma: float) -> Cue:
+    return Cue(3, write=partial(write_invariants, sigma=sigma), radius=gaussian_radius(sigma))
+
+
 CUES = {
-    "intensity": Cue(lambda planes: [planes.grey], 1),
-    "rgb": Cue(lambda planes: planes.bands, 3, needs_color=True),
-    "lab": Cue(_lab, 3, needs_color=True),
-    "bands": Cue(lambda planes: planes.bands, None),
-    "location": Cue(_location, 2),
-    "orientations": Cue(
-        lambda planes: planes.orientations(planes.grey, _N_ORIENTATIONS), _N_ORIENTATIONS, radius=1
-    ),
-    "harris": Cue(_harris, 3, radius=1),
-    "gabor": Cue(_gabor, len(GABOR_WAVELENGTHS) * len(GABOR_ANGLES), GABOR_RADIUS),
+    "intensity": Cue(1, lambda planes: [planes.grey]),
+    "rgb": Cue(3, lambda planes: planes.bands, needs_color=True),
+    "lab": Cue(3, _lab, needs_color=True),
+    "bands": Cue(None, lambda planes: planes.bands),
+    "location": Cue(2, _location),
+    "orientations": Cue(_N_ORIENTATIONS, write=write_orientations, radius=1),
+    "harris": Cue(3, _harris, radius=1),
+    "gabor": Cue(len(GABOR_WAVELENGTHS) * len(GABOR_ANGLES), _gabor, radius=GABOR_RADIUS),
+    **{f"invariants-{sigma}": _invariant_cue(sigma) for sigma in _INVARIANT_SIGMAS},
     **{
-        f"invariants-{sigma}": Cue(
-            partial(Planes.invariants, sigma=sigma), 3, gaussian_radius(sigma)
-        )
-        for sigma in _INVARIANT_SIGMAS
-    },
-    **{
-        name: Cue(None, 2, radius=order * max(OPERATORS[operator][0].before))
+        name: _operator_cue(OPERATORS[operator], order)
         for name, (operator, order) in _OPERATOR_CUES.items()
     },
 }
@@ -181,8 +198,8 @@ class _Layout(NamedTuple):
 
     channels: dict[str, range]
     n_channels: int
-    bank: FilterBank | None
-    """For the operators among them."""
+    bank: OperatorBank | None
+    """For the small operators among them, which are all computed together."""
 
 
 @cache
@@ -190,16 +207,15 @@ def _lay_out(names: tuple[str, ...], n_bands: int) -> _Layout:
     channels = {}
     n_channels = 0
     # For each operator's two filters, the channel of each order.
-    by_filter: dict[Filter, list[int]] = defaultdict(lambda: [-1] * _MAX_ORDER)
+    by_filter: dict[Filter, dict[int, int]] = defaultdict(dict)
     for name in names:
         channels[name] = range(n_channels, n_channels + (CUES[name].n_channels or n_bands))
         n_channels = channels[name].stop
-        if name in _OPERATOR_CUES:
+        if name in _OPERATOR_CUES and not CUES[name].compute:
             operator, order = _OPERATOR_CUES[name]
             for filter_, channel in zip(OPERATORS[operator], channels[name]):
-                by_filter[filter_][order - 1] = channel
-    bank = FilterBank(list(by_filter), np.array(list(by_filter.values()))) if by_filter else None
-    return _Layout(channels, n_channels, bank)
+                by_filter[filter_][order] = channel
+    return _Layout(channels, n_channels, OperatorBank(by_filter) if by_filter else None)
 
 
 @dataclass(frozen=True)
@@ -223,14 +239,16 @@ class Cues(PatchStage):
         rows, columns = self.inner(source, region)
         shape = (layout.n_channels, len(source.sources), *shape_of(region))
         out = planes.xp.empty(shape, np.float32)
+        frame = framed(planes.grey, self.margin, (rows, columns))
         if layout.bank is not None:
-            planes.device.write_responses(
-                planes.grey, layout.bank, (rows.start, columns.start), out
-            )
+            layout.bank.write(frame, out)
         for name, channels in layout.channels.items():
-            compute = CUES[name].compute
-            for channel, plane in zip(channels, compute(planes) if compute else ()):
-                out[channel] = plane[..., rows, columns]
+            cue = CUES[name]
+            if cue.write:
+                cue.write(frame, out[channels.start : channels.stop])
+            elif cue.compute:
+                for channel, plane in zip(channels, cue.compute(planes)):
+                    out[channel] = plane[..., rows, columns]
         return out
 
 

@@ -267,7 +267,7 @@ def embed_packed(
     descriptors = out[:-1, :count]
     squared_lengths = out[-1, :count]
     # The few Gaussians that lie out of the rule's range take the definition.
-    if not squared_lengths.max() < max_squared_length:
+    if not device.holds(squared_lengths.max() < max_squared_length):
         failed = xp.flatnonzero(~(squared_lengths < max_squared_length))
         means, covariances = unpack(device.download(packed[:, failed]), n, diagonal)
         covariances = spectral(partial(_floored, least_variance), covariances)

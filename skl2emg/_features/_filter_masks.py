@@ -43,6 +43,16 @@ def gaussian_filter(sigma: float, down: int = 0, across: int = 0) -> Filter:
 
 
 @cache
+def half_gaussians(sigma: float) -> FloatArray:
+    """Return a Gaussian and two derivatives from their centres on, as (radius + 1, 3) weights.
+
+    Each is scaled by sigma to its order.
+    """
+    masks = np.column_stack([_gaussian(sigma, order) * sigma**order for order in range(3)])
+    return masks[gaussian_radius(sigma) :].astype(np.float32)
+
+
+@cache
 def box_filter(size: int) -> Filter:
     """Return the mean over squares that start ``size // 2`` before each pixel."""
     box = np.full(size, 1 / size)
@@ -60,9 +70,6 @@ def _both_ways(mask: ArrayLike, divisor: float) -> tuple[Filter, Filter]:
     scaled = np.atleast_2d(mask) / divisor
     return Filter(scaled), Filter(scaled.T)
 
-
-CENTRAL_DIFFERENCES = _both_ways([[-1], [0], [1]], 2)
-"""The gradient, down and across."""
 
 _ROOT = np.sqrt(2)
 _BOX = [1, 1, 1, 0, -1, -1, -1]

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._compute import Array, BoolArray, FloatArray
+from skl2emg._compute import BoolArray, FloatArray
 from skl2emg._engine import (
     FLAG,
     IMAGE_RULES,
@@ -29,6 +29,7 @@ from skl2emg._engine import (
     integer,
     several,
 )
+from skl2emg._features._resizing import resize_across, resize_down
 from skl2emg._io import Header, Pixels, Region, Source, Units, as_sources, learn_units, strips
 
 # The weights of red, green and blue in the grey level, from ITU-R BT.601.
@@ -96,17 +97,13 @@ class Colour(Stage):
         return source.values.repeat(3, axis=0)
 
 
-def _resize_plane(plane: Array, shape: tuple[int, ...]) -> Array:
-    # Averaging over areas keeps a shrunk image free of aliasing.
-    method = cv2.INTER_AREA if math.prod(shape) <= plane.size else cv2.INTER_CUBIC
-    return cv2.resize(plane, shape[::-1], interpolation=method)
-
-
 def resize_valid(valid: BoolArray | None, shape: tuple[int, ...]) -> BoolArray | None:
     """Return which cells of another grid on the same image lie mostly on pixels with data."""
     if valid is None or valid.shape == shape:
         return valid
-    return _resize_plane(np.ascontiguousarray(valid) * np.uint8(255), shape) > 127
+    method = cv2.INTER_AREA if math.prod(shape) <= valid.size else cv2.INTER_CUBIC
+    plane = np.ascontiguousarray(valid) * np.uint8(255)
+    return cv2.resize(plane, shape[::-1], interpolation=method) > 127
 
 
 @dataclass(frozen=True)
@@ -128,18 +125,15 @@ class Resize(Stage):
 
     def compute(self, source: Block, region: Region) -> FloatArray:
         height, width = source.description.grid.shape
+        xp = source.device.xp
+        n_planes = (source.description.n_features, len(source.sources))
         # Across first, a strip at a time, so that a large image never exists in float32.
-        narrow_strips = []
+        narrow = xp.empty((*n_planes, height, self.shape[1]), np.float32)
         for rows in strips((height, width)):
-            strip = source.device.download(source.part((rows, slice(0, width))).values)
-            all_rows = strip.reshape(-1, width)
-            narrow = _resize_plane(all_rows, (len(all_rows), self.shape[1]))
-            narrow_strips.append(narrow.reshape(*strip.shape[:3], -1))
-        narrow = np.concatenate(narrow_strips, axis=2)
-        out = np.empty((*narrow.shape[:2], *self.shape), np.float32)
-        for plane in np.ndindex(out.shape[:2]):
-            out[plane] = _resize_plane(narrow[plane], self.shape)
-        return source.device.xp.asarray(out)
+            resize_across(source.part((rows, slice(0, width))).values, narrow[:, :, rows])
+        out = xp.empty((*n_planes, *self.shape), np.float32)
+        resize_down(narrow, out)
+        return out
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ import numpy as np
 
 from skl2emg._compute import Array, FloatArray, IntArray, device_of
 from skl2emg._features._embedding_kernels import embed_packed
-from skl2emg._features._filter_masks import gaussian_filter
+from skl2emg._features._filter_masks import gaussian_filter, gaussian_radius
+from skl2emg._features._frames import framed
 from skl2emg._features._images import to_grey
-from skl2emg._features._planes import write_invariants
+from skl2emg._features._invariants import write_invariants
 from skl2emg._features._resampling import block_average, interpolate, interpolate_at
 from skl2emg._numerics import Patches, local_gaussians
 
@@ -51,8 +52,9 @@ class _Octave:
         self.cues = self.planes[len(bands) :]
         self.bands[...] = bands
         self.grey = to_grey(self.bands)
+        frame = framed(self.grey[None], gaussian_radius(max(_SIGMAS)))
         for sigma, out in zip(_SIGMAS, device.xp.split(self.cues, len(_SIGMAS))):
-            write_invariants(self._derivatives(sigma), out)
+            write_invariants(frame, out[:, None], sigma)
 
     def _derivatives(self, sigma: float) -> list[FloatArray]:
         device = device_of(self.grey)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -22,6 +23,11 @@ def has_gpu():
         return False
 
 
+def count(model, gigabytes, n_threads):
+    command = [sys.executable, HERE / "count.py", model, f"{gigabytes}:{n_threads}"]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
 def test_the_device_path_in_the_simulator(tmp_path):
     subprocess.run([sys.executable, HERE / "simulate.py", tmp_path / "fitted"], check=True)
     with nullcontext() if has_gpu() else pytest.warns(UserWarning, match='now uses "cpu"'):
@@ -29,12 +35,25 @@ def test_the_device_path_in_the_simulator(tmp_path):
     assert_allclose(pipeline.transform(images), expected, atol=3e-3)
 
 
+@pytest.mark.parametrize(
+    ("model", "most_calls"), [("fisher", 10), ("L2EMGClassifier", 25), ("SREMDClassifier", 25)]
+)
+def test_a_stack_shares_its_device_calls_and_synchronisations(model, most_calls):
+    counts = count(model, gigabytes=80, n_threads=1)
+    assert counts["calls"] <= most_calls
+    assert counts["synchronisations"] <= (0.1 if model == "fisher" else 0.2)
+
+
+def test_all_threads_together_stay_within_the_card():
+    assert count("fisher", gigabytes=4, n_threads=16)["peak gigabytes"] < 3
+
+
 @pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs numba-cuda and its toolkit")
 def test_every_kernel_compiles_to_ptx():
     compiled = subprocess.run(
         [sys.executable, HERE / "compile_ptx.py"], check=True, stdout=subprocess.PIPE, text=True
     )
-    assert len(compiled.stdout.split()) == 12
+    assert len(compiled.stdout.split()) == 15
 
 
 def test_on_real_hardware():

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from skl2emg._compute import CPU, Filter, FilterBank
+from skl2emg._compute import CPU, Filter, helper
 
 
 def correlated(planes, *masks):
@@ -20,12 +20,17 @@ def test_filters_match_scipy(rng, shape, sizes):
     assert_allclose(CPU.correlate(planes, Filter(*masks)), correlated(planes, *masks), atol=1e-5)
 
 
-def test_a_bank_repeats_masks_of_several_sizes(rng):
-    planes = rng.random((2, 19, 23), np.float32)
-    small = rng.normal(size=(1, 3))
-    large = rng.normal(size=(5, 5)) / 4
-    bank = FilterBank([Filter(small), Filter(large)], np.array([[2, -1, 0], [-1, 1, -1]]))
-    out = np.empty((3, 2, 15, 20), np.float32)
-    CPU.write_responses(planes, bank, (4, 1), out)
-    expected = [correlated(planes, *masks) for masks in ([small] * 3, [large] * 2, [small])]
-    assert_allclose(out, np.abs(expected)[..., 4:, 1:21], atol=1e-5)
+@helper
+def two_neighbours(near, strides, out, weights):
+    out[0] = weights[0] * near[1]
+    out[1] = near[strides[0] + strides[1]]
+
+
+@pytest.mark.parametrize("width", [1, 15, 16, 37])
+def test_a_pixel_kernel_reads_from_its_corner_and_writes_nothing_else(rng, width):
+    source = rng.random((2, 3, 9, width + 3), np.float32)
+    out = np.full((3, 3, 5, width), 7, np.float32)
+    CPU.sweep(two_neighbours, source, 2, out, np.array([3.0]))
+    assert_allclose(out[0], 3 * source[0, :, 2:7, 3:], rtol=1e-6)
+    assert_allclose(out[1], source[1, :, 3:8, 2:-1])
+    assert (out[2] == 7).all()

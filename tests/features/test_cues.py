@@ -10,6 +10,7 @@ from skimage.color import rgb2lab
 
 from skl2emg import DenseDescriptorExtractor, RawFeatureBank
 from skl2emg._features._cues import CUES
+from skl2emg._features._filter_masks import OPERATORS, gaussian_filter
 
 
 def cues(image, features="l2emg", **settings):
@@ -47,6 +48,55 @@ def test_row_8_is_the_stated_masks(photograph):
     expected = [grey, *(plane for order in (1, 2) for mask in small for plane in both(mask, order))]
     expected += [*(next(both(mask)) for mask in laplacians), *both(np.divide([[1, -2, 1]] * 3, 6))]
     assert_allclose(cues(photograph), np.dstack(expected), atol=1e-6)
+
+
+def filtered(plane, filter_, order=1):
+    for mask in filter_.masks * order:
+        plane = ndimage.correlate(plane, mask.astype(float), mode="nearest")
+    return plane
+
+
+# The last is cut into several chunks, of which some touch no border.
+SHAPES = [(1, 1), (2, 40), (23, 5), (290, 520)]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_operators_of_any_order_repeat_each_border(rng, shape):
+    grey = rng.random(shape)
+    wanted = [("kirsch", 4), ("boxcar", 2), ("difference", 3), ("kirsch", 2), ("laplacian", 1)]
+    names = [name if order == 1 else f"{name}-{order}" for name, order in wanted]
+    expected = [filtered(grey, one, order) for name, order in wanted for one in OPERATORS[name]]
+    found = cues(grey, names, intensity_range=(0, 1))
+    assert_allclose(found, np.abs(np.dstack(expected)), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_invariants_are_the_eigenvalues_of_separate_derivatives(rng, shape):
+    grey = rng.random(shape)
+    found = cues(grey, ["invariants-0.7", "invariants-2.8"], intensity_range=(0, 1))
+    for sigma, planes in zip((0.7, 2.8), np.dsplit(found, 2)):
+        orders = [(1, 0), (0, 1), (2, 0), (1, 1), (1, 1), (0, 2)]
+        down, across, *hessian = [filtered(grey, gaussian_filter(sigma, *one)) for one in orders]
+        eigenvalues = np.linalg.eigvalsh(np.dstack(hessian).reshape(*shape, 2, 2))
+        assert_allclose(planes[..., 0], np.hypot(down, across), atol=1e-6)
+        assert_allclose(planes[..., :0:-1], eigenvalues, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_levels", [2, 256])
+def test_orientations_match_the_arctangent(rng, n_levels):
+    grey = rng.integers(n_levels, size=(40, 50)) / (n_levels - 1)
+    found = cues(grey, "orientations")
+    assert_allclose(found, votes(grey, 8, 2 * np.pi), atol=1e-6)
+    if n_levels == 2:  # Every gradient lies on an axis or a diagonal, and votes only once.
+        assert np.count_nonzero(found, axis=2).max() == 1
+
+
+@pytest.mark.parametrize("scale", [0.02, 0.25, 0.4, 0.63, 0.99, 1.02, 1.587, 3])
+def test_resizing_matches_opencv(colour, scale):
+    image = colour / np.float32(255)
+    found = cues(image, "rgb", scales=scale)
+    method = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+    assert_allclose(found, cv2.resize(image, found.shape[1::-1], interpolation=method), atol=1e-5)
 
 
 def test_colour_cues(colour):

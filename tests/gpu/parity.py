@@ -35,6 +35,14 @@ def check(side, patch_size):
     )
     out_of_range = 1e4 + np.random.default_rng(0).random((side, side, 2))
     same_values([gaussians, s.LogEuclideanEmbedder()], out_of_range, 1e-3)
+    # A stack with one such image is found out after its sums, and is computed again.
+    maps = [out_of_range - 1e4, out_of_range]
+    items = s.LogEuclideanEmbedder().transform(gaussians.transform(maps))
+    codes = s.FisherVectorEncoder(1, 2, softness=0).fit_transform(items)
+    found, expected = (
+        s.SpatialPyramidPooler(device=name, n_jobs=1).transform(codes) for name in ("cuda", "cpu")
+    )
+    assert_allclose(found, expected, atol=3e-3)
 
     descriptors = make_pipeline(bank, gaussians, s.LogEuclideanEmbedder())
     items, settings = descriptors.fit_transform(images), {"device": "cuda", "n_jobs": 1}
@@ -56,4 +64,7 @@ def check(side, patch_size):
     pipeline = make_pipeline(
         *(step for _, step in descriptors.steps), encoder, s.SpatialPyramidPooler()
     )
-    return pipeline, images, pipeline.transform(images)
+    vectors = pipeline.transform(images)
+    # cuBLAS chooses its order of summation by the size of a stack.
+    assert_allclose(pipeline.transform(images[1:2]), vectors[1:2], atol=1e-4)
+    return pipeline, images, vectors
