@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from skl2emg._compute import Array, FloatArray, device_of
 from skl2emg._engine import (
     FLAG,
+    POSITIVE,
     RUN_RULES,
     SEED,
     CellStage,
@@ -64,6 +65,9 @@ class DescriptorPCA(DescriptorLearner):
         The number of dimensions to keep, or all if there are fewer.
     whiten : bool, default=False
         Scale each component to a variance of 1.
+    scale : float, default=1.0
+        A factor for the output, applied after any whitening. The embedding of a Gaussian depends on
+        the units of its features, and L2EMG (Diag.) does best with SIFT multiplied by 512.
     max_descriptors : int, default=50_000
         The number of descriptors or cells that `fit` samples from all the images together.
     random_state : int, RandomState or None, default=0
@@ -99,16 +103,19 @@ class DescriptorPCA(DescriptorLearner):
     _rules: ClassVar = {
         "n_components": integer(1),
         "whiten": FLAG,
+        "scale": POSITIVE,
         "max_descriptors": integer(1),
         "random_state": SEED,
         **RUN_RULES,
     }
+    _defaults_of_older_releases: ClassVar = {"scale": 1.0}
 
     def __init__(
         self,
         n_components: int = 64,
         *,
         whiten: bool = False,
+        scale: float = 1.0,
         max_descriptors: int = 50_000,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -118,6 +125,7 @@ class DescriptorPCA(DescriptorLearner):
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
+        self.scale = scale
         self.max_descriptors = max_descriptors
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -147,7 +155,8 @@ class DescriptorPCA(DescriptorLearner):
             step needs the values, or until you call ``np.asarray`` on an entry.
         """
         check_is_fitted(self)
-        axes = self.components_
+        self._validate()
+        axes = self.scale * self.components_
         if self.whiten:
             axes = axes / np.sqrt(self.explained_variance_)[:, None]
         return extend(as_items(X, self), (Project(Projection(self.mean_, axes)),))

@@ -148,6 +148,14 @@ def test_l2emg_diag(photograph):
 
 
 @pytest.mark.parametrize("whiten", [False, True])
+def test_pca_scale_multiplies_the_output(rng, whiten):
+    points = [rng.random((50, 6))]
+    plain = s.DescriptorPCA(3, whiten=whiten).fit_transform(points)[0]
+    scaled = s.DescriptorPCA(3, whiten=whiten, scale=20).fit_transform(points)[0]
+    assert_allclose(np.asarray(scaled), 20 * np.asarray(plain), atol=1e-4)
+
+
+@pytest.mark.parametrize("whiten", [False, True])
 def test_pca_matches_scikit_learn(rng, whiten):
     points = rng.normal(size=(400, 6)) @ rng.normal(size=(6, 6)) + 60000
     found = np.asarray(s.DescriptorPCA(3, whiten=whiten).fit_transform([points])[0])
