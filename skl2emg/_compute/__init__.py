@@ -1,33 +1,39 @@
 """Compilation, SIMD and devices: the only code that knows Numba's or llvmlite's internals."""
 
-from skl2emg._compute import _lowering  # noqa: F401  (It registers the lanes with Numba.)
+from skl2emg._compute import _lowering, _shuffles_lowering  # noqa: F401  (They register the lanes.)
 from skl2emg._compute._arrays import Array, BoolArray, FloatArray, IntArray
 from skl2emg._compute._cpu import MAX_WHOLE_BATCH_NUMBERS, Device, Kernel
 from skl2emg._compute._devices import CPU, device_of, get_device
 from skl2emg._compute._filters import Filter
 from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, product
-from skl2emg._compute._simd import (
+from skl2emg._compute._shuffles import (
+    INTEGER_PRODUCTS,
     MAX_RUN,
+    deal,
+    integer_products,
+    round_pair,
+    run_sum,
+    transpose_square,
+)
+from skl2emg._compute._simd import (
     WIDTH,
     Column,
     Lanes,
     aligned,
     column,
-    deal,
     lanes_at_least,
     lanes_from,
     lowest_bit,
     padded,
-    run_sum,
     scratch,
     sqrt,
     starting_at,
     stretch,
-    transpose_square,
 )
 
 __all__ = [
     "CPU",
+    "INTEGER_PRODUCTS",
     "MAX_RUN",
     "MAX_WHOLE_BATCH_NUMBERS",
     "WIDTH",
@@ -47,6 +53,7 @@ __all__ = [
     "finite_helper",
     "get_device",
     "helper",
+    "integer_products",
     "jit",
     "lanes_at_least",
     "lanes_from",
@@ -54,6 +61,7 @@ __all__ = [
     "lowest_bit",
     "padded",
     "product",
+    "round_pair",
     "run_sum",
     "scratch",
     "sqrt",

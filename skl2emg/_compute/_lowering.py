@@ -11,7 +11,7 @@ pointers are opaque or not.
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba import types
@@ -21,7 +21,7 @@ from numba.core.typing import Signature
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 from skl2emg._compute import _simd
-from skl2emg._compute._simd import MAX_RUN, WIDTH
+from skl2emg._compute._simd import WIDTH
 
 Values = Sequence[ir.Value]
 Emitter = Callable[..., ir.Value]
@@ -335,108 +335,3 @@ def _store(context: BaseContext, builder: ir.IRBuilder, sig: Signature, args: Va
     entry = context.cast(builder, args[2], sig.args[2], typ.entry)
     builder.store(entry, address, align=typ.dtype.bitwidth // 8)
     return context.get_dummy_value()
-
-
-# Moving numbers between lanes
-
-
-_typed(_simd.deal, lambda source, n, target: types.none)
-_typed(_simd.transpose_square, lambda a, b: types.none if a.dtype == b.dtype else None)
-_typed(_simd.run_sum, lambda array, problem, i, n: _Lanes(array.dtype))
-
-
-def _cases(builder: ir.IRBuilder, value: ir.Value, constants: Iterable[int]) -> Iterator[int]:
-    """Yield each constant while the builder writes its branch. A shuffle needs constant places."""
-    after = builder.append_basic_block()
-    switch = builder.switch(value, after)
-    for constant in constants:
-        branch = builder.append_basic_block()
-        switch.add_case(_INDEX(constant), branch)
-        builder.position_at_end(branch)
-        yield constant
-        builder.branch(after)
-    builder.position_at_end(after)
-
-
-def _pick(builder: ir.IRBuilder, vectors: Values, places: Sequence[int]) -> ir.Value:
-    """Return the numbers at WIDTH places of some vectors that are laid end to end."""
-    mask = ir.VectorType(ir.IntType(32), WIDTH)
-    picked = vectors[0]
-    kept = [place % WIDTH for place in places]
-    for k in range(1, len(vectors)):
-        # Lanes whose place is in this vector come from it, and the others stay.
-        sources = [WIDTH + p % WIDTH if p // WIDTH == k else old for p, old in zip(places, kept)]
-        picked = builder.shuffle_vector(picked, vectors[k], mask(sources))
-        kept = list(range(WIDTH))
-    return picked
-
-
-def _dealt(builder: ir.IRBuilder, vectors: Values) -> Values:
-    n = len(vectors)
-    if n % 2:
-        return [_pick(builder, vectors, range(first, n * WIDTH, n)) for first in range(n)]
-    # Dealing to two, and then each half again, takes n log n shuffles in place of n^2.
-    pairs = [vectors[k : k + 2] for k in range(0, n, 2)]
-    evens = _dealt(builder, [_pick(builder, pair, range(0, 2 * WIDTH, 2)) for pair in pairs])
-    odds = _dealt(builder, [_pick(builder, pair, range(1, 2 * WIDTH, 2)) for pair in pairs])
-    return [vector for pair in zip(evens, odds) for vector in pair]
-
-
-@lower_builtin(_simd.deal, _Column, types.Integer, _Column)
-def _deal(context: BaseContext, builder: ir.IRBuilder, sig: Signature, args: Values) -> ir.Value:
-    source_type, _, target_type = sig.args
-    source, count, target = args
-    entry = source_type.entry
-    load = context.get_function(operator.getitem, entry(source_type, types.int64))
-    store = context.get_function(operator.setitem, types.none(target_type, types.int64, entry))
-    for n in _cases(builder, count, range(1, MAX_RUN + 1)):
-        vectors = [load(builder, [source, _INDEX(i)]) for i in range(n)]
-        for i, vector in enumerate(_dealt(builder, vectors)):
-            store(builder, [target, _INDEX(i), vector])
-    return context.get_dummy_value()
-
-
-@lower_builtin(_simd.transpose_square, types.Array, types.Array)
-def _transpose_square(
-    context: BaseContext, builder: ir.IRBuilder, sig: Signature, args: Values
-) -> ir.Value:
-    element = context.get_data_type(sig.args[0].dtype)
-    vector = ir.VectorType(element, WIDTH)
-    alignment = context.get_abi_sizeof(element)
-
-    def rows(typ: types.Array, value: ir.Value) -> Values:
-        array = context.make_array(typ)(context, builder, value)
-        stride = builder.extract_value(array.strides, 0)
-        offsets = [builder.mul(stride, _INDEX(i)) for i in range(WIDTH)]
-        return [cgutils.pointer_add(builder, array.data, k, vector.as_pointer()) for k in offsets]
-
-    sources, targets = map(rows, sig.args, args)
-    vectors = [builder.load(address, align=alignment, typ=vector) for address in sources]
-    for transposed, address in zip(_dealt(builder, vectors), targets):
-        builder.store(transposed, address, align=alignment)
-    return context.get_dummy_value()
-
-
-def _runs(builder: ir.IRBuilder, pair: Values, n: int) -> Values:
-    """Return the sums of n numbers from each place of two vectors, as far as those reach."""
-    if n == 1:
-        return pair
-    firsts = _runs(builder, pair, n // 2)
-    seconds = _runs(builder, pair, n - n // 2) if n % 2 else firsts
-    places = range(n // 2, n // 2 + WIDTH)
-    moved = [_pick(builder, seconds, places), _pick(builder, [seconds[1]] * 2, places)]
-    return [builder.fadd(first, second) for first, second in zip(firsts, moved)]
-
-
-@lower_builtin(_simd.run_sum, types.Array, _Block, types.Integer, types.Integer)
-def _run_sum(context: BaseContext, builder: ir.IRBuilder, sig: Signature, args: Values) -> ir.Value:
-    array, problem, i, count = args
-    column_type = _Column(sig.return_type.dtype, _STRIDED)
-    make = context.get_function(_simd.column, column_type(*sig.args[:2], types.int64))
-    load = context.get_function(operator.getitem, sig.return_type(column_type, types.int64))
-    # Two aligned loads and a few shuffles beat n loads that straddle cache lines.
-    pair = [load(builder, [make(builder, [array, problem, _INDEX(k)]), i]) for k in (0, WIDTH)]
-    total = cgutils.alloca_once(builder, pair[0].type)
-    for n in _cases(builder, count, range(1, MAX_RUN + 1)):
-        builder.store(_runs(builder, pair, n)[0], total)
-    return builder.load(total, typ=pair[0].type)

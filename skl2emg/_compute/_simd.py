@@ -24,9 +24,6 @@ from skl2emg._compute._jit import COMPILING
 # hides their latency. Plain Python solves one problem at a time.
 WIDTH = 16 if COMPILING else 1
 
-MAX_RUN = 8
-"""The longest run of neighbouring lanes that `deal` and `run_sum` take."""
-
 _CACHE_LINE_BYTES = 64
 
 # These two exist only inside the compiler, so Python has no type for them.
@@ -69,30 +66,6 @@ def stretch(array: FloatArray, start: int) -> Column:
 def lanes_at_least(lanes: Lanes, least: Lanes) -> np.uint64:
     """Return an integer with one bit for each lane that reaches a bound. For CPU loops only."""
     return np.uint64(lanes >= least)
-
-
-def deal(source: Column, n: int, target: Column) -> None:
-    """Deal the numbers of n entries, lane after lane, to n entries in turn. For CPU loops only.
-
-    So lane l of ``target[i]`` is number ``l n + i``. n is at most MAX_RUN.
-    """
-    target[:n] = source[:n]
-
-
-def transpose_square(source: Array, target: Array) -> None:
-    """Transpose the first WIDTH rows and columns into an array of one type. For CPU loops only.
-
-    In both arrays, the numbers of a row must be contiguous.
-    """
-    target[:WIDTH, :WIDTH] = source[:WIDTH, :WIDTH].T
-
-
-def run_sum(array: FloatArray, problem: int, i: int, n: int) -> Lanes:
-    """Return the sum of entry i in n <= MAX_RUN columns, from the problem's. For CPU loops only.
-
-    The array must have WIDTH more columns after the block.
-    """
-    return array[i, problem : problem + n].sum()
 
 
 def lowest_bit(bits: np.uint64) -> int:

@@ -9,7 +9,7 @@ from skl2emg._numerics._gaussians import (
 )
 from skl2emg._numerics._gram_log import fast_gram_log, gram_log
 from skl2emg._numerics._kmeans import Mapper, kmeans, row_chunks
-from skl2emg._numerics._lane_algebra import cholesky, copy_entries, trace_of
+from skl2emg._numerics._lane_algebra import cholesky, clear_entries, copy_entries, trace_of
 from skl2emg._numerics._matrices import (
     diagonal_of,
     lower_factor,
@@ -24,13 +24,22 @@ from skl2emg._numerics._matrices import (
 )
 from skl2emg._numerics._merging import merge_closest
 from skl2emg._numerics._moments import local_gaussians
-from skl2emg._numerics._nearest import Words, highest
+from skl2emg._numerics._nearest import Words
 from skl2emg._numerics._one_gaussian import one_gaussian
 from skl2emg._numerics._packing import mean_start, pack, pack_matrices, packed_places, row, unpack
 from skl2emg._numerics._pairwise import Prepared, euclidean, pooled_mahalanobis
 from skl2emg._numerics._patch_sums import Patches
 from skl2emg._numerics._pca import leading_axes, principal_axes
 from skl2emg._numerics._rational import logarithm_rule, scratch_size
+from skl2emg._numerics._screening import (
+    Screen,
+    ScreenWork,
+    bound_scores,
+    make_screen,
+    rows_to_columns,
+    screen_work,
+    whole_lanes,
+)
 from skl2emg._numerics._symmetric_log import symmetric_log
 from skl2emg._numerics._triangular_log import lower_triangular_log
 from skl2emg._numerics._vectors import Projection, signed_root, unit_rows
@@ -42,10 +51,14 @@ __all__ = [
     "Patches",
     "Prepared",
     "Projection",
+    "Screen",
+    "ScreenWork",
     "Words",
     "Workspace",
+    "bound_scores",
     "check_gaussians",
     "cholesky",
+    "clear_entries",
     "converge",
     "copy_entries",
     "diagonal_of",
@@ -54,13 +67,13 @@ __all__ = [
     "fast_gram_log",
     "full_covariances",
     "gram_log",
-    "highest",
     "kmeans",
     "leading_axes",
     "local_gaussians",
     "logarithm_rule",
     "lower_factor",
     "lower_triangular_log",
+    "make_screen",
     "maximise",
     "mean_start",
     "merge_closest",
@@ -73,8 +86,10 @@ __all__ = [
     "principal_axes",
     "row",
     "row_chunks",
+    "rows_to_columns",
     "score",
     "scratch_size",
+    "screen_work",
     "side_of",
     "signed_root",
     "spectral",
@@ -87,5 +102,6 @@ __all__ = [
     "unvectorize",
     "upper_factor",
     "vectorize",
+    "whole_lanes",
     "workspace",
 ]

@@ -1,109 +1,96 @@
-"""Each point's nearest words, by one matrix product.
+"""Each point's nearest words.
 
-The nearest word w has the highest score x.w - |w|^2 / 2, which is the product of [x, 1] with the
-word's *scorer* [w, -|w|^2 / 2].
+The nearest word w has the highest score x.w - |w|^2 / 2. A `Screen` rules out most words by that
+score, and the distances to the others are measured.
 """
 
 import numpy as np
 
-from skl2emg._compute import FloatArray, IntArray, finite_helper, jit, loop_helper, product
-
-# A block of scores of this size is still in cache when it is searched.
-_ROWS_PER_BLOCK = 1024
-_WORDS_PER_BLOCK = 512
-# A run of this many scores is skipped whole unless its maximum, which vectorises, is good enough.
-_SCORES_PER_RUN = 64
-
-
-@finite_helper
-def highest(values: FloatArray) -> float:
-    """Return the largest of some finite values."""
-    top = values[0]
-    for k in range(len(values)):
-        top = max(top, values[k])
-    return top
+from skl2emg._compute import (
+    WIDTH,
+    FloatArray,
+    IntArray,
+    jit,
+    lanes_at_least,
+    loop_helper,
+    lowest_bit,
+    scratch,
+)
+from skl2emg._numerics._screening import (
+    Screen,
+    ScreenWork,
+    bound_scores,
+    make_screen,
+    rows_to_columns,
+    screen_work,
+    whole_lanes,
+)
 
 
 @loop_helper
-def _keep_best(scores: FloatArray, first_word: int, best: FloatArray, words: IntArray) -> None:
-    """Merge a block of scores into each row's descending list of the best, and of their words."""
-    last = best.shape[1] - 1
-    for i in range(len(scores)):
-        for start in range(0, scores.shape[1], _SCORES_PER_RUN):
-            run = scores[i, start : start + _SCORES_PER_RUN]
-            if highest(run) <= best[i, last]:
-                continue
-            for k in range(len(run)):
-                if run[k] > best[i, last]:
-                    place = last
-                    while place and run[k] > best[i, place - 1]:
-                        best[i, place] = best[i, place - 1]
-                        words[i, place] = words[i, place - 1]
-                        place -= 1
-                    best[i, place] = run[k]
-                    words[i, place] = first_word + start + k
-
-
-@jit
-def _to_scorers(centres: FloatArray, origin: FloatArray, scorers: FloatArray) -> None:
-    """Fill two arrays of zeros with the centres' mean, and with the scorers around that mean."""
-    n_words, n = centres.shape
-    # Far from the words, both terms of a score would be large, and would cancel.
-    for k in range(n_words):
-        for d in range(n):
-            origin[d] += centres[k, d] / n_words
-    for k in range(n_words):
-        for d in range(n):
-            scorers[k, d] = centres[k, d] - origin[d]
-            scorers[k, n] -= 0.5 * scorers[k, d] ** 2
+def _keep_if_near(distance: np.float32, word: int, distances: FloatArray, words: IntArray) -> None:
+    """Merge a word into a list that ascends by distance."""
+    place = len(words) - 1
+    if distance < distances[place]:
+        while place and distance < distances[place - 1]:
+            distances[place] = distances[place - 1]
+            words[place] = words[place - 1]
+            place -= 1
+        distances[place] = distance
+        words[place] = word
 
 
 @jit
 def _search(
     points: FloatArray,
+    centres: FloatArray,
     origin: FloatArray,
-    scorers: FloatArray,
-    design_buffer: FloatArray,
-    score_buffer: FloatArray,
-    best: FloatArray,
+    screen: Screen,
+    work: ScreenWork,
+    rows: FloatArray,
+    distances: FloatArray,
     words: IntArray,
 ) -> None:
-    """Write each point's nearest words, for one block of points and of words at a time."""
+    """Write each point's nearest words, for WIDTH points at a time."""
     n = len(origin)
-    for first in range(0, len(points), _ROWS_PER_BLOCK):
-        design = design_buffer[: len(points) - first]  # Rows of [x - origin, 1].
-        for i in range(len(design)):
+    for first in range(0, len(points), WIDTH):
+        some = points[first : first + WIDTH]
+        for lane in range(len(some)):
             for d in range(n):
-                design[i, d] = points[first + i, d] - origin[d]
-            design[i, n] = 1
-            for place in range(best.shape[1]):
-                best[i, place] = -np.inf
-        for first_word in range(0, len(scorers), _WORDS_PER_BLOCK):
-            some = scorers[first_word : first_word + _WORDS_PER_BLOCK]
-            scores = score_buffer[: len(design) * len(some)].reshape(len(design), len(some))
-            product(design, some.T, scores)
-            _keep_best(scores, first_word, best, words[first:])
+                rows[lane, d] = some[lane, d] - origin[d]
+            for place in range(words.shape[1]):
+                distances[lane, place] = np.inf
+        rows_to_columns(rows, work.terms)
+        needed = bound_scores(screen, work)
+        in_use = np.uint64((1 << len(some)) - 1)
+        for word in range(len(centres)):
+            bits = lanes_at_least(scratch(work.upper_bounds)[word], needed) & in_use
+            while bits:
+                lane = lowest_bit(bits)
+                bits &= bits - np.uint64(1)  # This clears the lowest bit.
+                distance = np.float32(0)
+                for d in range(n):
+                    distance += (some[lane, d] - centres[word, d]) ** 2
+                _keep_if_near(distance, word, distances[lane], words[first + lane])
 
 
 class Words:
     """Centres of shape (n_words, n), prepared for finding the nearest."""
 
     def __init__(self, centres: FloatArray) -> None:
-        n_words, n = centres.shape
-        self.centres = np.ascontiguousarray(centres, np.float32)
-        self._origin = np.zeros(n, np.float32)
-        self._scorers = np.zeros((n_words, n + 1), np.float32)
-        _to_scorers(self.centres, self._origin, self._scorers)
+        self.centres = np.array(centres, np.float32, order="C")
+        # Far from the words, both terms of a score would be large, and its bounds loose.
+        self._origin = self.centres.sum(axis=0) / np.float32(len(centres))
+        scorers = self.centres - self._origin
+        self._screen = make_screen(scorers, -0.5 * np.vecdot(scorers, scorers))
 
     def nearest(self, points: FloatArray, n_neighbors: int = 1) -> IntArray:
         """Return the indices of each point's nearest centres, as (n_points, n_neighbors)."""
-        n_words, width = self._scorers.shape
-        n_rows = min(len(points), _ROWS_PER_BLOCK)
-        design = np.empty((n_rows, width), np.float32)
-        scores = np.empty(n_rows * min(n_words, _WORDS_PER_BLOCK), np.float32)
-        best = np.empty((n_rows, n_neighbors), np.float32)
+        work = screen_work(self._screen, n_neighbors)
+        rows = np.zeros((WIDTH, whole_lanes(len(self._origin))), np.float32)
+        distances = np.empty((WIDTH, n_neighbors), np.float32)
         words = np.zeros((len(points), n_neighbors), np.int64)
         # Numba would compile once more for a read-only array.
         points = np.require(points, np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
-        _search(points, self._origin, self._scorers, design, scores, best, words)
+        _search(points, self.centres, self._origin, self._screen, work, rows, distances, words)
         return words

@@ -33,7 +33,7 @@ class Projection:
         self.axes = None if axes is None else np.array(axes)
         self.n_inputs = len(mean)
         self.n_outputs = len(mean) if axes is None else len(axes)
-        self._matrix = None if axes is None else axes.T.astype(np.float32)
+        self._matrix = None if axes is None else axes.T.astype(np.float32, order="C")
         self._shift = None
         if axes is not None and np.abs(mean).max() < _MAX_UNCENTRED_MEAN:
             self._shift = (axes @ mean).astype(np.float32)

@@ -4,6 +4,7 @@ import pipelines
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.kernel_approximation import AdditiveChi2Sampler
 from sklearn.mixture import GaussianMixture
@@ -57,6 +58,26 @@ def test_a_large_sparse_vocabulary_matches_the_formula(rng):
         points[:500], encoder.weights_, encoder.means_, encoder.variances_
     )
     assert_allclose(np.asarray(encoder.transform([points[:500]])[0]), expected, atol=3e-4)
+
+
+@pytest.mark.parametrize("temperature", [1, 30])  # Components are screened, and then they are not.
+def test_statistics_keep_their_digits_with_sharp_components_and_mixed_parts(rng, temperature):
+    means = rng.normal(size=(70, 37)) * np.geomspace(1, 1e-2, 37)
+    variances = means.var(axis=0) * 10 ** rng.uniform(-3, 0, (70, 1))
+    weights = rng.dirichlet(np.ones(70))
+    labels = np.sort(rng.integers(0, 70, (2, 300)))
+    points = np.float32(rng.normal(means[labels], np.sqrt(variances[labels])))
+    parts = rng.choice([0, 1, 3], 300)
+    model = DiagonalModel(weights, means, variances, temperature)
+    found = model.empty_statistics(2, 4)
+    model.accumulate(points, parts, found)
+    d = points[:, :, None] - means
+    scores = np.log(weights) - (d**2 / variances + np.log(variances)).sum(axis=-1) / 2
+    posteriors = softmax(scores / temperature, axis=-1)
+    terms = np.concatenate([d, d**2, np.ones_like(d[..., :1])], axis=-1)
+    expected = np.einsum("np,ink,inkd->ipkd", np.eye(4)[parts], posteriors, terms)
+    units = np.c_[np.sqrt(variances), variances, np.ones(70)]
+    assert_allclose(found / units, expected / units, rtol=1e-4, atol=1e-3)
 
 
 def test_a_descriptor_far_from_every_component_is_finite(rng):

@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
-from timing import compare, evaluate, photographs, row, seconds
+from timing import compare, evaluate, measure, photographs, row, seconds
 from vlfeat import dense_sift
 
 import skl2emg as s
@@ -21,6 +21,10 @@ import skl2emg as s
 def sample(count, n_images=10):
     everything = np.concatenate(evaluate(l2emg(), photographs(n_images))())
     return everything[np.random.default_rng(0).permutation(len(everything))[:count]]
+
+
+def sift_sample():
+    return np.concatenate([dense_sift(image / 255, 6) for image in photographs(10)])
 
 
 def as_sklearn(encoder):
@@ -34,8 +38,16 @@ def as_sklearn(encoder):
     return model
 
 
+def _plain_array(name, encoder, points):
+    compare(
+        f"Fisher vector of {len(points):,} {name} descriptors",
+        lambda: np.asarray(encoder.transform([points])),
+        **{"scikit-image": partial(fisher_vector, points, as_sklearn(encoder), improved=True)},
+    )
+
+
 def _whole_pipeline(label, images, n_components, n_dimensions, levels):
-    sift = np.concatenate([dense_sift(image / 255, 6) for image in photographs(10)])
+    sift = sift_sample()
     pca = PCA(n_dimensions).fit(sift)
     encoder = s.FisherVectorEncoder(n_components, None, softness=0)
     model = as_sklearn(encoder.fit([pca.transform(sift)]))
@@ -61,16 +73,13 @@ def fisher(_):
     encoder.fit([train])
     ours, peer = seconds(partial(encoder.fit, [train]), partial(theirs.fit, train / units))
     row("vocabulary from 80,000 descriptors", ours, "scikit-learn", peer)
-    scores = (
-        as_sklearn(encoder).score(held_out),
-        theirs.score(held_out / units) - np.log(units).sum(),
-    )
-    print("  held-out log-likelihood: {:.2f} and {:.2f}".format(*scores))
-    x, model = pca.transform(evaluate(l2emg(), [IMAGE])()[0]), as_sklearn(encoder)
-    peer = {"scikit-image": partial(fisher_vector, x, model, improved=True)}
-    compare(
-        "Fisher vector of 44,000 descriptors", lambda: np.asarray(encoder.transform([x])), **peer
-    )
+    our_score = as_sklearn(encoder).score(held_out)
+    their_score = theirs.score(held_out / units) - np.log(units).sum()
+    measure("its held-out log-likelihood", f"{our_score:.2f}", "scikit-learn", f"{their_score:.2f}")
+    _plain_array("L2EMG", encoder, pca.transform(evaluate(l2emg(), [IMAGE])()[0]))
+    sift_pca = PCA(96).fit(sift := sift_sample())
+    encoder.fit([sift_pca.transform(sift)])
+    _plain_array("SIFT", encoder, sift_pca.transform(dense_sift(IMAGE / 255)))
 
     _whole_pipeline("image to Fisher vector", [IMAGE], 256, 96, (1, 2))
     step = s.DescriptorPCA(96).fit([points])
@@ -80,8 +89,8 @@ def fisher(_):
 
 def thumbnails(_):
     """From small images to Fisher vectors of the default size, with no pyramid, as the peer."""
-    for count, side in [(5000, 32), (500, 64), (100, 128)]:
-        _whole_pipeline(f"{count} of {side}x{side}", photographs(count, side, side), 64, 80, [1])
+    for count, side in [(2000, 32), (500, 64), (100, 128)]:
+        _whole_pipeline(f"{count:,} of {side}x{side}", photographs(count, side, side), 64, 80, [1])
 
 
 def words(_):
@@ -107,7 +116,7 @@ def _kmeans(n_words):
     ours, peer = seconds(partial(encoder.fit, [points]), partial(theirs.fit, points))
     row(f"{n_words:,} words", ours, "scikit-learn", peer)
     inertia = (pairwise_distances_argmin_min(points, encoder.words_)[1].astype(float) ** 2).sum()
-    print(f"  inertia: {inertia / theirs.inertia_:.4f} of the peer's")
+    measure("their inertia", f"{inertia:,.0f}", "scikit-learn", f"{theirs.inertia_:,.0f}")
 
 
 def kmeans(_):

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from common import l2emg
 from skimage.feature import hog, local_binary_pattern
-from timing import compare, evaluate, numpy_descriptors, numpy_moments, photographs
+from sklearn.pipeline import make_pipeline
+from timing import compare, evaluate, measure, numpy_descriptors, numpy_moments, photographs
 from vlfeat import dense_sift
 
 import skl2emg as s
@@ -17,6 +18,10 @@ import skl2emg as s
 def numpy_peer(images, features="l2emg", step=2):
     cues = evaluate([s.RawFeatureBank(features)], images)
     return lambda: [numpy_descriptors(planes, 16, step) for planes in cues()]
+
+
+def sift_of_each(images):
+    return [dense_sift(image / np.float32(255)) for image in images]
 
 
 def descriptors(_):
@@ -40,7 +45,8 @@ def descriptors(_):
             **{"ie-left": ours},
         )
     compare("dense SIFT", sift := evaluate([s.DenseDescriptorExtractor()], [IMAGE]), **vlfeat)
-    print(f"  mean cosine to VLFeat's: {np.vecdot(sift()[0], dense_sift(grey)).mean():.4f}")
+    cosine = np.vecdot(sift()[0], dense_sift(grey)).mean()
+    measure("dense SIFT, mean cosine to VLFeat's", f"{cosine:.4f}")
     blocks = {"scikit-image": partial(hog, grey, cells_per_block=(2, 2))}
     compare("HOG, step 8", evaluate([s.DenseDescriptorExtractor("hog", step=8)], [IMAGE]), **blocks)
     codes = {"scikit-image, codes alone": partial(local_binary_pattern, IMAGE, 8, 1, "nri_uniform")}
@@ -52,12 +58,15 @@ def descriptors(_):
 
 def shapes(_):
     """Descriptors for other sizes, steps and numbers of cues."""
-    for count, height, width in [(1, 32, 32), (5000, 32, 32), (100, 128, 128), (1, 3000, 4000)]:
+    for count, height, width in [(1, 32, 32), (2000, 32, 32), (100, 128, 128), (1, 3000, 4000)]:
         images = photographs(count, height, width)
-        peer = {
-            "VLFeat SIFT": lambda images=images: [dense_sift(x / np.float32(255)) for x in images]
-        }
-        compare(f"{count} of {width}x{height}", evaluate(l2emg(), images), **peer)
+        peer = {"VLFeat SIFT": partial(sift_of_each, images)}
+        compare(f"{count:,} of {width}x{height}", evaluate(l2emg(), images), **peer)
+        if count == 2000:
+            # With one component and no PCA, this pools each image's mean and variance.
+            pooling = s.FisherVectorEncoder(1, None), s.SpatialPyramidPooler([1])
+            pipeline = make_pipeline(*l2emg(), *pooling).fit(images[:20])
+            compare("2,000 of 32x32, pooled", partial(pipeline.transform, images), **peer)
     for step in (1, 3, 4, 5, 6, 8):
         peer = {"VLFeat SIFT": partial(dense_sift, IMAGE / np.float32(255), step)}
         compare(f"step {step}", evaluate(l2emg(step=step), [IMAGE]), **peer)
