@@ -2,8 +2,10 @@
 Learning the ground distance
 ============================
 
-Random brightness and contrast blur the classes. From labels, the learner finds an M that
-ignores them, and it carries over to tiles that it did not see.
+Each tile gets a random brightness and contrast, which makes the classes overlap.
+`~skl2emg.SREMDMetricLearner` uses labels to learn a distance that ignores those changes. The
+pictures show tiles that it did not learn from. Their titles give the mean average precision (mAP),
+which is 100% if each tile is nearer to all of its own class than to any other.
 """
 
 import matplotlib.pyplot as plt
@@ -23,7 +25,7 @@ train, test = extract.transform(tiles[::2]), extract.transform(tiles[1::2])
 learner = s.SREMDMetricLearner().fit(train, labels[::2])
 
 _, axes = plt.subplots(1, 3, figsize=(11, 3.6), layout="constrained")
-for ax, name, mixtures in zip(axes, ["M = I", "learned M"], [test, learner.transform(test)]):
+for ax, name, mixtures in zip(axes, ["Before", "After learning"], [test, learner.transform(test)]):
     score = s.metrics.mean_average_precision(
         s.MixtureDistance().fit_transform(mixtures), labels[1::2]
     )

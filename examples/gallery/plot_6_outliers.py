@@ -2,8 +2,9 @@
 Robustness to outliers
 ======================
 
-The EMD must move all of the mass, so one small blemish can dominate it. SR-EMD may leave costly
-mass where it is, and ``lam`` says how readily.
+The Earth Mover's Distance (EMD) must match every part of one image with some part of the other, so
+one small blemish can dominate it. SR-EMD may leave a part unmatched. The larger ``lam`` is, the
+more readily it does so. Here a growing strip of a tile of grass is overexposed.
 """
 
 import matplotlib.pyplot as plt
@@ -13,15 +14,19 @@ from sklearn.pipeline import make_pipeline
 import skl2emg as s
 
 tiles, _ = s.datasets.load_textures(128)
-references, clean = tiles[16:24], tiles[24]
-shares, images = np.linspace(0, 0.2, 6), []
+references = tiles[16:24]
+clean = tiles[24]
+shares = np.linspace(0, 0.2, 6)
+images = []
 for share in shares:
-    images.append(blemished := clean.copy())
+    blemished = clean.copy()
     blemished[: round(128 * share)] = 255
+    images.append(blemished)
 
 extractor = s.MixtureExtractor(5, shrinkage=0)
 extract = make_pipeline(s.RawFeatureBank("color"), extractor).fit(references)
-known, queries = extract.transform(references), extract.transform(images)
+known = extract.transform(references)
+queries = extract.transform(images)
 steps = {"EMD": s.MixtureDistance("emd")}
 steps |= {f"SR-EMD, lam={lam}": s.MixtureDistance(lam=lam) for lam in (0.005, 0.02, 0.1)}
 for name, step in steps.items():

@@ -2,7 +2,9 @@
 Matching keypoints
 ==================
 
-L2EMG as a drop-in for the ``compute`` of an OpenCV descriptor.
+`~skl2emg.KeypointDescriptorExtractor` has the same ``compute`` method as OpenCV's descriptors. Here
+OpenCV finds distinctive points in a photograph and in a rotated, shrunken copy. L2EMG describes the
+patch around each point, and lines join the 40 best matches.
 """
 
 from importlib.resources import files
@@ -15,7 +17,8 @@ import skl2emg as s
 first = cv2.imread(str(files("skimage") / "data" / "astronaut.png"))
 second = cv2.warpAffine(first, cv2.getRotationMatrix2D((256, 256), 30, 0.8), (512, 512))
 
-detector, extractor = cv2.SIFT_create(500), s.KeypointDescriptorExtractor()
+detector = cv2.SIFT_create(500)
+extractor = s.KeypointDescriptorExtractor()
 keypoints1, descriptors1 = extractor.compute(first, detector.detect(first))
 keypoints2, descriptors2 = extractor.compute(second, detector.detect(second))
 matches = cv2.BFMatcher(cv2.NORM_L2, crossCheck=True).match(descriptors1, descriptors2)

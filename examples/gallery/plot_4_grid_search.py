@@ -2,7 +2,9 @@
 Searching descriptor parameters
 ===============================
 
-Every step's parameters can be searched. The task is made hard by small, noisy tiles.
+``GridSearchCV`` can search the parameters of every step. Here it tries five sizes of patch with
+three sets of cues, which are the measurements at each pixel. The tiles are small and noisy, to make
+the task hard.
 """
 
 import matplotlib.pyplot as plt
@@ -22,7 +24,8 @@ model = make_pipeline(
     s.FisherVectorEncoder(8, 24),
     LinearSVC(),
 )
-sizes, features = [6, 8, 12, 16, 24], ["l2emg", "table3-3", "rotation-invariant"]
+sizes = [6, 8, 12, 16, 24]
+features = ["l2emg", "table3-3", "rotation-invariant"]
 grid = {"localgaussianextractor__patch_size": sizes, "rawfeaturebank__features": features}
 search = GridSearchCV(model, grid, cv=s.PerClassSplit(10, 3)).fit(tiles, labels[::3])
 print(search.best_params_)

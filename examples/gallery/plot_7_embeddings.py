@@ -2,8 +2,10 @@
 The embeddings compared
 =======================
 
-Classify single 16x16 patches by their nearest neighbour in each embedding. The logarithmic ones
-respect the geometry of Gaussians, and the Euclidean baselines do not.
+An *embedding* turns a patch's Gaussian into a vector. This example classifies single patches of
+16x16 pixels by their nearest neighbour, in each embedding that
+`~skl2emg.LogEuclideanEmbedder` offers. L2EMG's own are ``ie-left``, ``ie-right`` and ``de``. Those
+that take a logarithm do better than those that do not.
 """
 
 import matplotlib.pyplot as plt
