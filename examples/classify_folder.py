@@ -77,13 +77,17 @@ def make_models(options):
     return {type(preset).__name__: preset, "Fisher pipeline": fisher, "SR-EMD pipeline": matching}
 
 
+def is_unused(path):
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
 def choose_output(output, image_folder):
     """Return a folder for the results, in which nothing can be overwritten."""
     if output is None:
         numbered = (Path(f"results-{number}") for number in itertools.count(2))
-        output = next(p for p in itertools.chain([Path("results")], numbered) if not p.exists())
-    elif output.exists() and any(output.iterdir()):
-        raise ValueError(f"{output} already holds files. Give --output a new or empty folder.")
+        output = next(filter(is_unused, itertools.chain([Path("results")], numbered)))
+    elif not is_unused(output):
+        raise ValueError(f"{output} is in use. Give --output a new or empty folder.")
     if image_folder is not None and output.resolve().is_relative_to(image_folder.resolve()):
         raise ValueError(
             f"{output} is inside {image_folder}, where its pictures would become a class. "
@@ -265,7 +269,7 @@ def run(options):
     classes = np.unique(labels)
     print(f"{len(images)} images, {len(classes)} classes, {folds.max() + 1} folds")
     for label in labels[folds < 0]:
-        print(f"The class {readable(label)} has one image, so it is learned but not tested.")
+        print(f"The class {label} has one image, so it is learned but not tested.")
 
     models = make_models(options)
     confusions, scores = compare(models, images, labels, folds)
@@ -276,7 +280,7 @@ def run(options):
     doubts = rank_doubts(preset, labels, is_tested=folds >= 0)
     print("The labels with the least probability:")
     for index, probability, likeliest in doubts[:N_DOUBTS_PRINTED]:
-        print(readable(f"  {probability:4.0%}  {names[index]} (likeliest class: {likeliest})"))
+        print(f"  {probability:4.0%}  {names[index]} (likeliest class: {likeliest})")
 
     counts = confusions[preset_name]
     joblib.dump(preset, output / "model.joblib")
@@ -299,6 +303,8 @@ def run(options):
 
 
 def main(arguments=None):
+    # A file's name may have letters that the terminal lacks.
+    sys.stdout.reconfigure(errors="replace")
     try:
         run(parse_options(arguments))
     except (OSError, ValueError, MemoryError, ImportError) as error:

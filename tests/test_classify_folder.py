@@ -65,7 +65,7 @@ def test_it_lists_every_unusable_file_before_any_work(folder):
 
 
 @pytest.mark.parametrize(
-    ("output", "message"), [("images", "already holds files"), ("images/out", "become a class")]
+    ("output", "message"), [("images", "is in use"), ("images/out", "become a class")]
 )
 def test_it_refuses_an_output_among_the_users_files(folder, output, message):
     with pytest.raises(SystemExit, match=message):
