@@ -2,7 +2,7 @@
 Learning the ground distance
 ============================
 
-Each tile gets a random brightness and contrast, which makes the classes overlap.
+Each tile gets a random brightness and contrast, which spreads out each class.
 `~skl2emg.SREMDMetricLearner` uses labels to learn a distance that ignores those changes. The
 pictures show tiles that it did not learn from. Their titles give the mean average precision (mAP),
 which is 100% if each tile is nearer to all of its own class than to any other.
@@ -21,10 +21,11 @@ tiles = [tile / 255 * rng.uniform(0.4, 1) + rng.uniform(0, 0.3) for tile in tile
 describe = make_pipeline(s.RawFeatureBank(), s.LocalGaussianExtractor(), s.LogEuclideanEmbedder())
 extractor = s.MixtureExtractor(2, shrinkage=0, pca_components=20, pca_scale=1.0)
 extract = make_pipeline(describe, extractor).fit(tiles[::2])
-train, test = extract.transform(tiles[::2]), extract.transform(tiles[1::2])
+train = extract.transform(tiles[::2])
+test = extract.transform(tiles[1::2])
 learner = s.SREMDMetricLearner().fit(train, labels[::2])
 
-_, axes = plt.subplots(1, 3, figsize=(11, 3.6), layout="constrained")
+_, axes = plt.subplots(1, 2, figsize=(8, 3.8), layout="constrained")
 for ax, name, mixtures in zip(axes, ["Before", "After learning"], [test, learner.transform(test)]):
     score = s.metrics.mean_average_precision(
         s.MixtureDistance().fit_transform(mixtures), labels[1::2]
@@ -36,6 +37,4 @@ for ax, name, mixtures in zip(axes, ["Before", "After learning"], [test, learner
         ax.scatter(*points[labels[1::2] == label].T, s=16, label=label)
     ax.set(title=f"{name}: mAP {score:.1%}", xticks=[], yticks=[])
 axes[0].legend()
-axes[2].plot(learner.loss_curve_, "o-")
-axes[2].set(xlabel="round", ylabel="loss", xticks=range(len(learner.loss_curve_)))
 plt.show()

@@ -6,14 +6,6 @@ This tutorial trains a model to tell three materials apart. On the way it finds 
 measures the accuracy, and turns away an image that shows none of the materials.
 """
 
-# %%
-# Start from files
-# ----------------
-# Give each class a subfolder. To have some files, we cut photographs of brick, grass and gravel
-# into tiles. Each row of tiles stands for one specimen. One tile of grass lands among the gravel,
-# as happens in real collections.
-#
-# With your own images, skip this step and set ``folder``.
 import tempfile
 from pathlib import Path
 
@@ -26,7 +18,14 @@ from sklearn.metrics import ConfusionMatrixDisplay
 
 import skl2emg as s
 
-workspace = tempfile.TemporaryDirectory()
+workspace = tempfile.TemporaryDirectory()  # For the files of this tutorial.
+
+# %%
+# Start from files
+# ----------------
+# Give each class a subfolder. To have some files, we cut photographs of brick, grass and gravel
+# into tiles. Each row of tiles stands for one specimen. One tile of grass lands among the gravel,
+# as happens in real collections.
 folder = Path(workspace.name, "images")
 for material in ("brick", "grass", "gravel"):
     (folder / material).mkdir(parents=True)

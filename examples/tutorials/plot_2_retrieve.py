@@ -6,13 +6,6 @@ This tutorial indexes an archive of images, and finds those that look most like 
 no labels, except to measure how well it works.
 """
 
-# %%
-# Start from files
-# ----------------
-# The archive may be any list of files. Ours holds tiles of six photographs, some grey and some in
-# colour. One tile in five is kept out of it, to be a *query*: an image to search with.
-#
-# With your own images, skip this step and set ``archive`` and ``queries``.
 import tempfile
 from pathlib import Path
 
@@ -24,6 +17,13 @@ from skimage import data
 
 import skl2emg as s
 
+workspace = tempfile.TemporaryDirectory()  # For the files of this tutorial.
+
+# %%
+# Start from files
+# ----------------
+# The archive may be any list of files. Ours holds tiles of six photographs, some grey and some in
+# colour. One tile in five is kept out of it, to be a *query*: an image to search with.
 photographs = {
     "brick": data.brick(),
     "grass": data.grass(),
@@ -32,7 +32,6 @@ photographs = {
     "galaxies": data.hubble_deep_field()[:400, :400],
     "fur": data.chelsea(),
 }
-workspace = tempfile.TemporaryDirectory()
 folder = Path(workspace.name)
 for part in ("archive", "queries"):
     (folder / part).mkdir()

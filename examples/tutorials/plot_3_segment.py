@@ -6,17 +6,6 @@ This tutorial teaches a model three phases from a few scribbles. The model then 
 of a new image, from which we measure each phase's share of the area.
 """
 
-# %%
-# Start from files
-# ----------------
-# We make two images of grains, and fill each grain with brick, grass or gravel. These three
-# "phases" overlap in brightness, so no threshold could separate them. The two images come from
-# different halves of the photographs.
-#
-# Scribbles are an image of the same size, with a class's number on each painted pixel and 0
-# elsewhere. A labels layer in napari saves such a file. Ours has one stroke in each grain.
-#
-# With your own images, skip this step.
 import tempfile
 from pathlib import Path
 
@@ -28,6 +17,17 @@ from skimage import data
 
 import skl2emg as s
 
+workspace = tempfile.TemporaryDirectory()  # For the files of this tutorial.
+
+# %%
+# Start from files
+# ----------------
+# We make two images of grains, and fill each grain with brick, grass or gravel. These three
+# "phases" overlap in brightness, so no threshold could separate them. The two images come from
+# different halves of the photographs.
+#
+# Scribbles are an image of the same size, with a class's number on each painted pixel and 0
+# elsewhere. A labels layer in napari saves such a file. Ours has one stroke in each grain.
 names = {1: "brick", 2: "grass", 3: "gravel"}
 textures = np.array([data.brick(), data.grass(), data.gravel()])
 rows, columns = np.indices((256, 512))
@@ -49,7 +49,6 @@ for row, column in centres:
 new_centres = [(40, 60), (120, 200), (30, 330), (220, 330), (110, 450), (200, 70)]
 new_image, new_phases = make_grains(new_centres, textures[:, 256:])
 
-workspace = tempfile.TemporaryDirectory()
 folder = Path(workspace.name)
 Image.fromarray(image).save(folder / "first.png")
 Image.fromarray(scribbles).save(folder / "first_scribbles.png")

@@ -6,13 +6,6 @@ This tutorial trains a detector on good parts alone. The detector then flags the
 defect, and outlines each defect.
 """
 
-# %%
-# Start from files
-# ----------------
-# Our "parts" are tiles of a photograph of gravel. We train on 24 of them and keep 12 for the test.
-# Six of those get a defect: a scratch, a smear or a pit.
-#
-# With your own images, skip this step and set ``training``, ``good`` and ``bad``.
 import tempfile
 from pathlib import Path
 
@@ -25,6 +18,13 @@ from skimage import data, draw
 
 import skl2emg as s
 
+workspace = tempfile.TemporaryDirectory()  # For the files of this tutorial.
+
+# %%
+# Start from files
+# ----------------
+# Our "parts" are tiles of a photograph of gravel. We train on 24 of them and keep 12 for the test.
+# Six of those get a defect: a scratch, a smear or a pit.
 tiles, _ = s.datasets.tile_image(data.gravel(), 84)
 damaged = [tile.copy() for tile in tiles[30:]]
 for scratched, smeared, pitted in (damaged[:3], damaged[3:]):
@@ -32,7 +32,6 @@ for scratched, smeared, pitted in (damaged[:3], damaged[3:]):
     smeared[25:55, 35:70] = gaussian_filter(smeared, 1.5)[25:55, 35:70]
     pitted[draw.disk((55, 30), 9)] = 40
 
-workspace = tempfile.TemporaryDirectory()
 folder = Path(workspace.name)
 for name, parts in {"training": tiles[:24], "good": tiles[24:30], "bad": damaged}.items():
     (folder / name).mkdir()

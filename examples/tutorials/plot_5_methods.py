@@ -92,15 +92,13 @@ bottom[0].set_ylabel(CUES[1])
 # Below is the same gravel at three contrasts, and each point is one patch. On linear axes, the two
 # fainter images crowd into a corner, while patches of the first lie far from each other. On
 # logarithmic axes, the three clouds have the same size and the same spacing.
-
-# sphinx_gallery_start_ignore
 contrasts = {"Full contrast": 1, "Half": 1 / 2, "A quarter": 1 / 4}
 faded = [0.5 + factor * (textures[2] / 255 - 0.5) for factor in contrasts.values()]
+faded_gaussians = extractor.transform(bank.transform(faded))
+# sphinx_gallery_start_ignore
 _, axes = plt.subplots(1, 2, figsize=(8, 3.6), layout="constrained")
 for ax, scale, title in zip(axes, ["linear", "log"], ["Linear axes", "Logarithmic axes"]):
-    for number, (name, item) in enumerate(
-        zip(contrasts, extractor.transform(bank.transform(faded)))
-    ):
+    for number, (name, item) in enumerate(zip(contrasts, faded_gaussians)):
         variances = item.covariances.diagonal(axis1=1, axis2=2)
         ax.scatter(*variances[:, :2].T, s=10, alpha=0.7, color=f"C{number + 4}", label=name)
     ax.set(title=title, xscale=scale, yscale=scale, xlabel="Variance of the brightness")
@@ -138,7 +136,9 @@ s.plotting.plot_descriptors(descriptors, ax)
 # For each cluster, record how the image's descriptors are shifted from its centre (the arrows), and
 # whether they are more or less spread out. Those numbers together are the image's *Fisher vector*.
 # Every image's vector has the same length, so any linear model can take it.
-
+encode = make_pipeline(s.FisherVectorEncoder(3), s.SpatialPyramidPooler(levels=[1]))
+vectors = encode.fit_transform(describe.transform(textures))
+print("Images, and numbers in each Fisher vector:", vectors.shape)
 # sphinx_gallery_start_ignore
 rng = np.random.default_rng(0)
 centres = np.array([[0, 0], [5, 0.5], [2.2, 4]])
