@@ -5,7 +5,7 @@ from skl2emg._compute._arrays import Array, BoolArray, FloatArray, IntArray
 from skl2emg._compute._cpu import MAX_WHOLE_BATCH_NUMBERS, Device, Kernel
 from skl2emg._compute._devices import CPU, device_of, get_device
 from skl2emg._compute._filters import Filter
-from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, product
+from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, pixel_kernel, product
 from skl2emg._compute._shuffles import (
     INTEGER_PRODUCTS,
     MAX_RUN,
@@ -60,6 +60,7 @@ __all__ = [
     "loop_helper",
     "lowest_bit",
     "padded",
+    "pixel_kernel",
     "product",
     "round_pair",
     "run_sum",

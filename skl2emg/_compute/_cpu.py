@@ -73,9 +73,11 @@ class Device:
         if width >= WIDTH:
             _over_pixels(kernel)(source, corner, out, args)
             return
-        # Lanes lie side by side in a row, so rows must be at least that long.
-        wide_out = _widened(out, WIDTH - width)
-        _over_pixels(kernel)(_widened(source, WIDTH - width), corner, wide_out, args)
+        # Lanes lie side by side, so the spare ones need columns to write and numbers to read.
+        wide_out = np.empty((*out.shape[:-1], WIDTH), np.float32)
+        wide_out[..., :width] = out
+        lengthened = np.concatenate([source.ravel(), np.zeros(WIDTH, np.float32)])
+        _over_pixels(kernel)(lengthened[:-WIDTH].reshape(source.shape), corner, wide_out, args)
         out[...] = wide_out[..., :width]
 
     # The methods below let a GPU work ahead of the host. A CPU has nothing to wait for.
@@ -109,13 +111,6 @@ class Device:
     def reserving(self, n_bytes: int) -> AbstractContextManager[None]:
         """Return a context that waits until the device has so much memory to spare."""
         return nullcontext()
-
-
-def _widened(planes: FloatArray, n_columns: int) -> FloatArray:
-    """Return a copy of planes with further columns of zeros."""
-    wide = np.zeros((*planes.shape[:-1], planes.shape[-1] + n_columns), planes.dtype)
-    wide[..., :-n_columns] = planes
-    return wide
 
 
 @cache

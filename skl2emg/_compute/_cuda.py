@@ -119,7 +119,7 @@ class CudaDevice(Device):
         return _numba_stream(self.xp.cuda.get_current_stream().ptr)
 
     def _for_numba(self, value: Any) -> Any:
-        if isinstance(value, tuple):
+        if type(value) is tuple:  # A named tuple holds settings, and must keep its names.
             return tuple(map(self._for_numba, value))
         if isinstance(value, self.xp.ndarray):
             # The kernel goes onto the stream that makes the array, so there is nothing to wait for.

@@ -64,6 +64,11 @@ def helper(function: Function) -> Function:
     return register_jitable(**_OPTIONS)(function)
 
 
+def pixel_kernel(function: Function) -> Function:
+    """Mark a kernel for `Device.sweep`. It does so little that a call would cost as much again."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
 def loop_helper(function: Function) -> Function:
     """Mark a CPU helper that takes arrays, so that calling it counts no references."""
     return register_jitable(_nrt=False, **_OPTIONS)(function)

@@ -12,6 +12,9 @@ from skl2emg._engine._grids import Grid, shape_of
 from skl2emg._engine._memory import check_fits
 from skl2emg._io import Region
 
+# Fewer features are copied faster one by one than in squares that they leave mostly empty.
+_MIN_SQUARE_FEATURES = 3
+
 
 class MappedCells(NamedTuple):
     """All the cells of one image."""
@@ -33,16 +36,19 @@ class MappedCells(NamedTuple):
 
 @jit
 def _place_columns(columns: Array, rows: IntArray, out: Array) -> None:
-    """Do `_place` for (n_features, n_images, n_cells) columns, one square at a time."""
-    n_features, n_images, n_cells = columns.shape
+    """Do `_place` for (at least WIDTH features, n_images, n_cells), one square at a time."""
+    n_rows, n_images, n_cells = columns.shape
+    n_features = out.shape[2]
+    # With fewer features than WIDTH, each cell spills into the next ones, which overwrite that.
+    n_touched = WIDTH + (WIDTH - 1) // n_features
     for image in range(n_images):
         cell = 0
         while cell < n_cells:
             row = rows[cell]
-            # The rows ascend, so this tells whether the next WIDTH are neighbours.
-            if cell + WIDTH <= n_cells and rows[cell + WIDTH - 1] == row + WIDTH - 1:
-                for start in range(0, n_features, WIDTH):
-                    first = min(start, n_features - WIDTH)  # The last square overlaps.
+            # The rows ascend, so this tells whether the next ones are neighbours.
+            if cell + n_touched <= n_cells and rows[cell + n_touched - 1] == row + n_touched - 1:
+                for start in range(0, n_rows, WIDTH):
+                    first = min(start, n_rows - WIDTH)  # The last square overlaps.
                     transpose_square(columns[first:, image, cell:], out[image, row:, first:])
                 cell += WIDTH
             else:
@@ -53,10 +59,15 @@ def _place_columns(columns: Array, rows: IntArray, out: Array) -> None:
 
 def _place(batch: Array, rows: IntArray, out: Array) -> None:
     """Do ``out[:, rows] = batch`` for an (n_images, n_cells, n_features) batch in any layout."""
-    if batch.strides[1] == batch.itemsize and batch.shape[2] >= WIDTH:
-        _place_columns(batch.transpose(2, 0, 1), rows, out)
-    else:
+    columns = batch.transpose(2, 0, 1)
+    if columns.strides[2] != batch.itemsize or len(columns) < _MIN_SQUARE_FEATURES:
         out[:, rows] = batch
+    elif len(columns) >= WIDTH:
+        _place_columns(columns, rows, out)
+    else:
+        filled_up = np.empty((WIDTH, *columns.shape[1:]), batch.dtype)
+        filled_up[: len(columns)] = columns
+        _place_columns(filled_up, rows, out)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from skl2emg._features._filter_masks import (
 )
 from skl2emg._features._frames import Frame, framed
 from skl2emg._features._invariants import write_invariants
-from skl2emg._features._operators import OperatorBank, is_small
+from skl2emg._features._operators import OperatorBank
 from skl2emg._features._orientations import write_orientations
 from skl2emg._features._planes import Planes
 from skl2emg._io import Region
@@ -52,9 +52,9 @@ class Cue(NamedTuple):
     compute: Callable[[Planes], Iterable[FloatArray]] | None = None
     """Gives the planes of a whole block, with its margin."""
     write: Callable[[Frame, FloatArray], None] | None = None
-    """Or fills them in place, from the grey level. Small operators have neither: see `_Layout`."""
+    """Or fills them in place, from the grey level. Operators have neither: see `_Layout`."""
     radius: int = 0
-    """How far from a pixel its value reads."""
+    """How far from a pixel its value reads. For operators, their bank says so."""
     needs_color: bool = False
 
 
@@ -79,12 +79,14 @@ def _lab(planes: Planes) -> list[FloatArray]:
     return [1.16 * y - 0.16, 5 * (x - y), 2 * (y - z)]
 
 
-def _location(planes: Planes) -> Iterator[FloatArray]:
+def _location(planes: Planes) -> list[FloatArray]:
     """Each pixel's row and column, over the size of the whole image."""
     image_shape = planes.block.description.grid.shape
-    for indices, length in zip(np.ogrid[planes.block.region], image_shape):
-        places = planes.xp.asarray(indices / length, np.float32)
-        yield planes.xp.broadcast_to(places, planes.grey.shape)
+    rows, columns = (
+        planes.xp.asarray(np.arange(cells.start, cells.stop) / length, np.float32)
+        for cells, length in zip(planes.block.region, image_shape)
+    )
+    return [planes.xp.broadcast_to(one, planes.grey.shape) for one in (rows[:, None], columns)]
 
 
 def _harris(planes: Planes) -> list[FloatArray]:
@@ -98,20 +100,6 @@ def _gabor(planes: Planes) -> Iterator[FloatArray]:
         even = planes.device.correlate(planes.grey, even_filter)
         odd = planes.device.correlate(planes.grey, odd_filter)
         yield planes.xp.sqrt(even * even + odd * odd)
-
-
-def _repeated(filters: Sequence[Filter], order: int, planes: Planes) -> Iterator[FloatArray]:
-    """The absolute response to each filter, applied ``order`` times."""
-    for filter_ in filters:
-        response = planes.grey
-        for _ in range(order):
-            response = planes.device.correlate(response, filter_)
-        yield planes.xp.abs(response, out=response)
-
-
-def _operator_cue(filters: Sequence[Filter], order: int) -> Cue:
-    compute = None if is_small(filters[0]) else partial(_repeated, filters, order)
-    return Cue(len(filters), compute, radius=order * max(filters[0].before))
 
 
 def _invariant_cue(sigma: float) -> Cue:
@@ -128,10 +116,7 @@ CUES = {
     "harris": Cue(3, _harris, radius=1),
     "gabor": Cue(len(GABOR_WAVELENGTHS) * len(GABOR_ANGLES), _gabor, radius=GABOR_RADIUS),
     **{f"invariants-{sigma}": _invariant_cue(sigma) for sigma in _INVARIANT_SIGMAS},
-    **{
-        name: _operator_cue(OPERATORS[operator], order)
-        for name, (operator, order) in _OPERATOR_CUES.items()
-    },
+    **dict.fromkeys(_OPERATOR_CUES, Cue(2)),
 }
 
 
@@ -199,7 +184,9 @@ class _Layout(NamedTuple):
     channels: dict[str, range]
     n_channels: int
     bank: OperatorBank | None
-    """For the small operators among them, which are all computed together."""
+    """For the operators among them, which are all computed together."""
+    margin: int
+    """How far from a pixel any of them reads."""
 
 
 @cache
@@ -211,11 +198,30 @@ def _lay_out(names: tuple[str, ...], n_bands: int) -> _Layout:
     for name in names:
         channels[name] = range(n_channels, n_channels + (CUES[name].n_channels or n_bands))
         n_channels = channels[name].stop
-        if name in _OPERATOR_CUES and not CUES[name].compute:
+        if name in _OPERATOR_CUES:
             operator, order = _OPERATOR_CUES[name]
             for filter_, channel in zip(OPERATORS[operator], channels[name]):
                 by_filter[filter_][order] = channel
-    return _Layout(channels, n_channels, OperatorBank(by_filter) if by_filter else None)
+    bank = OperatorBank(by_filter) if by_filter else None
+    margin = max([bank.margin if bank else 0, *(CUES[name].radius for name in names)])
+    return _Layout(channels, n_channels, bank, margin)
+
+
+def write_cues(names: tuple[str, ...], source: Block, inner: Region, out: FloatArray) -> None:
+    """Fill the first channels of a C-ordered array with the cues of a block's inner part."""
+    planes = Planes(source)
+    rows, columns = inner
+    layout = _lay_out(names, len(planes.bands))
+    frame = framed(planes.grey, layout.margin, inner)
+    if layout.bank is not None:
+        layout.bank.write(frame, out)
+    for name, channels in layout.channels.items():
+        cue = CUES[name]
+        if cue.write:
+            cue.write(frame, out[channels.start : channels.stop])
+        elif cue.compute:
+            for channel, plane in zip(channels, cue.compute(planes)):
+                out[channel] = plane[..., rows, columns]
 
 
 @dataclass(frozen=True)
@@ -228,27 +234,16 @@ class Cues(PatchStage):
 
     @property
     def margin(self) -> int:
-        return max([CUES[name].radius for name in self.names])
+        return _lay_out(self.names, n_bands=1).margin
 
     def describe(self, source: Description) -> Description:
         return source.on(source.grid, _lay_out(self.names, source.n_features).n_channels)
 
     def compute(self, source: Block, region: Region) -> FloatArray:
-        planes = Planes(source)
-        layout = _lay_out(self.names, len(planes.bands))
-        rows, columns = self.inner(source, region)
-        shape = (layout.n_channels, len(source.sources), *shape_of(region))
-        out = planes.xp.empty(shape, np.float32)
-        frame = framed(planes.grey, self.margin, (rows, columns))
-        if layout.bank is not None:
-            layout.bank.write(frame, out)
-        for name, channels in layout.channels.items():
-            cue = CUES[name]
-            if cue.write:
-                cue.write(frame, out[channels.start : channels.stop])
-            elif cue.compute:
-                for channel, plane in zip(channels, cue.compute(planes)):
-                    out[channel] = plane[..., rows, columns]
+        n_channels = _lay_out(self.names, source.description.n_features).n_channels
+        shape = (n_channels, len(source.sources), *shape_of(region))
+        out = source.device.xp.empty(shape, np.float32)
+        write_cues(self.names, source, self.inner(source, region), out)
         return out
 
 

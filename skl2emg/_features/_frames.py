@@ -41,7 +41,7 @@ class Frame(NamedTuple):
 
 
 def framed(planes: FloatArray, margin: int, inner: Region | None = None) -> Frame:
-    """Frame a region of (n_images, height, width) planes, or all of them.
+    """Frame a region of C-ordered float32 (n_images, height, width) planes, or all of them.
 
     The planes end at the margin, or earlier where their images do.
     """
@@ -52,8 +52,11 @@ def framed(planes: FloatArray, margin: int, inner: Region | None = None) -> Fram
     left = margin - columns.start
     right = columns.stop + margin - width
     shape = (1, n_images, top + height + bottom, left + width + right)
+    overhangs = ((top, bottom), (left, right))
+    if shape[1:] == planes.shape:
+        return Frame(planes[None], margin, overhangs)
     values = device_of(planes).xp.empty(shape, np.float32)
     values[0, :, top : top + height, left : left + width] = planes
-    frame = Frame(values, margin, ((top, bottom), (left, right)))
+    frame = Frame(values, margin, overhangs)
     frame.repeat_border()
     return frame

@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from skl2emg._compute import Column, FloatArray, device_of, helper
+from skl2emg._compute import Column, FloatArray, device_of, pixel_kernel
 from skl2emg._features._filter_masks import half_gaussians
 from skl2emg._features._frames import Frame
 
 
-@helper
+@pixel_kernel
 def downward_kernel(
     near: Column, strides: tuple[int, int], out: Column, weights: FloatArray
 ) -> None:
@@ -36,7 +36,7 @@ def downward_kernel(
     out[2] = twice
 
 
-@helper
+@pixel_kernel
 def invariant_kernel(
     near: Column, strides: tuple[int, int], out: Column, weights: FloatArray
 ) -> None:

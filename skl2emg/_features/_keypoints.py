@@ -13,7 +13,7 @@ import cv2
 import joblib
 import numpy as np
 
-from skl2emg._compute import FloatArray, IntArray
+from skl2emg._compute import BoolArray, FloatArray, IntArray
 from skl2emg._engine import (
     FLAG,
     IMAGE_RULES,
@@ -24,7 +24,6 @@ from skl2emg._engine import (
     Description,
     Estimator,
     Item,
-    Join,
     Stage,
     aligned_runs,
     integer,
@@ -32,7 +31,7 @@ from skl2emg._engine import (
     shape_of,
     with_shared_parameters,
 )
-from skl2emg._features._cues import CUE_NAMES, Cues, bands_for, cue_names
+from skl2emg._features._cues import CUE_NAMES, Cues, bands_for, cue_names, write_cues
 from skl2emg._features._embedder import EmbeddedGaussians
 from skl2emg._features._raw_features import RawFeatureBank
 from skl2emg._io import Header, Pixels, Region, as_pixels
@@ -58,7 +57,9 @@ class _Mosaic:
         self.identity = id(self)
         self.reads_regions = False
         shape = (len(warps) * side, side)
-        self.header = Header(shape, pyramid[0].shape[2], np.dtype(np.float32), may_lack_data=True)
+        # Every halving spreads NaN, so the smallest octave tells whether any has it.
+        may_lack_data = bool(np.isnan(pyramid[-1]).any())
+        self.header = Header(shape, pyramid[0].shape[2], np.dtype(np.float32), may_lack_data)
 
     def key(self) -> str:
         return joblib.hash((self._pyramid[0], self._octaves, self._warps, self.header))
@@ -67,50 +68,57 @@ class _Mosaic:
         side = self.header.shape[1]
         squares = np.empty((len(self._warps), side, side, self.header.n_bands), np.float32)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        for square, octave, warp in zip(squares, self._octaves, self._warps):
+        for square, octave, warp in zip(squares, self._octaves.tolist(), self._warps):
             cv2.warpAffine(
                 self._pyramid[octave], warp, (side, side), square, flags, cv2.BORDER_REPLICATE
             )
+        values = squares.reshape(*self.header.shape, -1)
+        if not self.header.may_lack_data:
+            return Pixels(values, None)
         valid = ~np.isnan(squares[..., 0])
         # Each square is filled on its own, so that it never depends on its neighbours.
         for index in np.flatnonzero(~valid.all(axis=(1, 2))):
             squares[index] = as_pixels(squares[index]).values
-        values = squares.reshape(*self.header.shape, -1)
         return Pixels(values, None if valid.all() else valid.reshape(self.header.shape))
 
 
 @dataclass(frozen=True)
-class _PatchLocation(Stage):
-    """The row and the column within each square, over the size of its patch."""
+class _MosaicCues(Stage):
+    """The cues of a mosaic without its outer margin, so that its first patch lies in the corner."""
 
-    margin: int
+    names: tuple[str, ...]
+    """The cues other than the location."""
+    has_location: bool
+    """Whether the row and the column within each patch, over its size, follow them."""
     patch_size: int
 
-    def describe(self, source: Description) -> Description:
-        return source.on(source.grid, 2)
-
-    def compute(self, source: Block, region: Region) -> FloatArray:
-        side = self.patch_size + 2 * self.margin
-        out = np.empty((2, len(source.sources), *shape_of(region)), np.float32)
-        for plane, cells in zip(out, np.ogrid[region]):
-            plane[...] = (cells % side - self.margin) / self.patch_size
-        return out
-
-
-@dataclass(frozen=True)
-class _Trim(Stage):
-    """A mosaic without its outer margin, so that its first patch lies in the corner."""
-
-    margin: int
+    @property
+    def margin(self) -> int:
+        return Cues(self.names).margin
 
     def describe(self, source: Description) -> Description:
-        return source.on(source.grid.patches(2 * self.margin + 1, 1, 1), source.n_features)
+        n_features = Cues(self.names).describe(source).n_features + 2 * self.has_location
+        return source.on(source.grid.patches(2 * self.margin + 1, 1, 1), n_features)
 
     def needs(self, region: Region, source: Description) -> Region:
-        return tuple(slice(cells.start + self.margin, cells.stop + self.margin) for cells in region)
+        return tuple(slice(cells.start, cells.stop + 2 * self.margin) for cells in region)
+
+    def _inner(self, region: Region) -> Region:
+        return tuple(slice(self.margin, self.margin + length) for length in shape_of(region))
+
+    def valid(self, source: Block, region: Region) -> BoolArray | None:
+        return None if source.valid is None else source.valid[self._inner(region)]
 
     def compute(self, source: Block, region: Region) -> FloatArray:
-        return source.values
+        n_features = self.describe(source.description).n_features
+        out = np.empty((n_features, len(source.sources), *shape_of(region)), np.float32)
+        write_cues(self.names, source, self._inner(region), out)
+        if self.has_location:
+            side = self.patch_size + 2 * self.margin
+            rows, columns = (np.arange(cells.start, cells.stop) % side for cells in region)
+            out[-2] = (rows / self.patch_size).astype(np.float32)[:, None]
+            out[-1] = (columns / self.patch_size).astype(np.float32)
+        return out
 
 
 @with_shared_parameters
@@ -259,7 +267,10 @@ class KeypointDescriptorExtractor(Estimator):
             channel_axis=self.channel_axis,
             intensity_range=self.intensity_range,
         )
-        pyramid = [np.asarray(bank.fit_transform([image])[0])]
+        [item] = bank.fit_transform([image])
+        description = item.describe()[0].description
+        pyramid = [np.empty((*description.grid.shape, description.n_features), np.float32)]
+        self._executor().map_into([item], pyramid)
         while min(pyramid[-1].shape[:2]) > self.patch_size:
             pyramid.append(np.atleast_3d(cv2.pyrDown(pyramid[-1])))
         return pyramid
@@ -286,9 +297,6 @@ class KeypointDescriptorExtractor(Estimator):
         """Return the stages from a mosaic to one descriptor for each square."""
         size = int(self.patch_size)
         measured = tuple(name for name in names if name != "location")
-        branches: list[Chain] = [(Cues(measured),)] if measured else []
-        if "location" in names:
-            branches.append((_PatchLocation(margin, size),))
         patches = Patches(size, size + 2 * margin, False, float(self.reg_covar))
         embedded = EmbeddedGaussians(patches, self.embedding, bool(self.normalize))
-        return (Join(tuple(branches)), _Trim(margin), embedded)
+        return (_MosaicCues(measured, "location" in names, size), embedded)

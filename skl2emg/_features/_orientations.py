@@ -7,7 +7,7 @@ turn, it is exact along the axes and the diagonals, where many gradients of 8-bi
 
 import math
 
-from skl2emg._compute import Column, FloatArray, Lanes, device_of, helper
+from skl2emg._compute import Column, FloatArray, Lanes, device_of, helper, pixel_kernel
 from skl2emg._features._frames import Frame
 
 # With s = t^2, 4 atan(t) / pi is t + t (1 - s) P(s) to within 1e-8 on [0, 1]. These are the
@@ -51,7 +51,7 @@ def _eighths_from_the_right(down: Lanes, across: Lanes) -> Lanes:
     return _reflected(_reflected(angle, 1.0, run - rise), 2.0, across)
 
 
-@helper
+@pixel_kernel
 def orientation_kernel(
     near: Column, strides: tuple[int, int], votes: Column, n_bins: int, period: float
 ) -> None:

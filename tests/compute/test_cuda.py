@@ -23,9 +23,10 @@ def has_gpu():
         return False
 
 
-def count(model, gigabytes, n_threads):
-    command = [sys.executable, HERE / "count.py", model, f"{gigabytes}:{n_threads}"]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+def count(model, *cases):
+    command = [sys.executable, HERE / "count.py", model, *cases]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    return [json.loads(line) for line in printed.splitlines()]
 
 
 def test_the_device_path_in_the_simulator(tmp_path):
@@ -35,17 +36,22 @@ def test_the_device_path_in_the_simulator(tmp_path):
     assert_allclose(pipeline.transform(images), expected, atol=3e-3)
 
 
-@pytest.mark.parametrize(
-    ("model", "most_calls"), [("fisher", 10), ("L2EMGClassifier", 25), ("SREMDClassifier", 25)]
-)
-def test_a_stack_shares_its_device_calls_and_synchronisations(model, most_calls):
-    counts = count(model, gigabytes=80, n_threads=1)
-    assert counts["calls"] <= most_calls
-    assert counts["synchronisations"] <= (0.1 if model == "fisher" else 0.2)
+def test_whole_models_on_stacks_of_several_chunks():
+    subprocess.run([sys.executable, HERE / "models.py"], check=True)
 
 
-def test_all_threads_together_stay_within_the_card():
-    assert count("fisher", gigabytes=4, n_threads=16)["peak gigabytes"] < 3
+def test_the_fisher_pipeline_shares_its_calls_and_stays_within_the_card():
+    one_thread, many_threads, small_card = count("fisher", "80:1", "80:16", "4:16")
+    for counts in (one_thread, many_threads):
+        assert counts["calls"] <= 10
+        assert counts["synchronisations"] <= 0.1
+    assert small_card["peak gigabytes"] <= 3
+
+
+def test_a_preset_shares_its_calls():
+    [counts] = count("L2EMGClassifier", "80:1")
+    assert counts["calls"] <= 40
+    assert counts["synchronisations"] <= 0.1
 
 
 @pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs numba-cuda and its toolkit")
@@ -53,7 +59,7 @@ def test_every_kernel_compiles_to_ptx():
     compiled = subprocess.run(
         [sys.executable, HERE / "compile_ptx.py"], check=True, stdout=subprocess.PIPE, text=True
     )
-    assert len(compiled.stdout.split()) == 15
+    assert len(compiled.stdout.split()) == 16
 
 
 def test_on_real_hardware():

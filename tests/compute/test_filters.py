@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from skl2emg._compute import CPU, Filter, helper
+from skl2emg._compute import CPU, Filter, pixel_kernel
 
 
 def correlated(planes, *masks):
@@ -20,7 +20,7 @@ def test_filters_match_scipy(rng, shape, sizes):
     assert_allclose(CPU.correlate(planes, Filter(*masks)), correlated(planes, *masks), atol=1e-5)
 
 
-@helper
+@pixel_kernel
 def two_neighbours(near, strides, out, weights):
     out[0] = weights[0] * near[1]
     out[1] = near[strides[0] + strides[1]]

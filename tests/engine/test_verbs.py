@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import skl2emg as s
 from skl2emg._engine import Description, Executor, Grid, Join, PatchStage, _pieces, extend
 from skl2emg._engine._chunks import chunk_regions
+from skl2emg._engine._mapping import _place
 from skl2emg._features import Cues
 
 
@@ -26,6 +27,17 @@ def image(rng):
 @pytest.fixture
 def item(image):
     return s.RawFeatureBank(["intensity", "kirsch"]).fit_transform([image])[0]
+
+
+@pytest.mark.parametrize("n_features", [1, 3, 7, 15, 16, 17, 40])
+def test_cells_are_placed_without_touching_others(rng, n_features):
+    rows = np.flatnonzero(rng.random(900) > 0.02)
+    batch = rng.random((n_features, 2, len(rows)), np.float32).transpose(1, 2, 0)
+    found = np.zeros((2, 900, n_features), np.float32)
+    expected = found.copy()
+    _place(batch, rows, found)
+    expected[:, rows] = batch
+    assert_array_equal(found, expected)
 
 
 def test_given_cells_are_those_of_the_whole_map(item, rng):

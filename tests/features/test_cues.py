@@ -64,6 +64,7 @@ SHAPES = [(1, 1), (2, 40), (23, 5), (290, 520)]
 def test_operators_of_any_order_repeat_each_border(rng, shape):
     grey = rng.random(shape)
     wanted = [("kirsch", 4), ("boxcar", 2), ("difference", 3), ("kirsch", 2), ("laplacian", 1)]
+    wanted += [("pyramid", 1), ("nevatia-babu", 3)]
     names = [name if order == 1 else f"{name}-{order}" for name, order in wanted]
     expected = [filtered(grey, one, order) for name, order in wanted for one in OPERATORS[name]]
     found = cues(grey, names, intensity_range=(0, 1))

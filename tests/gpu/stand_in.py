@@ -18,7 +18,7 @@ os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 
 import numpy as np
 from numba import cuda
-from numba.cuda.simulator.kernel import FakeCUDAKernel
+from numba.cuda.simulator.kernel import BlockThread, FakeCUDAKernel
 from scipy import ndimage
 
 STREAM = 7
@@ -166,6 +166,22 @@ def _module(name, source, **members):
     return module
 
 
+def _configured(kernel, configuration, configure=FakeCUDAKernel.__getitem__):
+    assert configuration[2] == STREAM, "A kernel must go onto CuPy's current stream."
+
+    def launch(*args):
+        count("launch")
+        arithmetic.launch(configure(kernel, configuration), args)
+
+    return launch
+
+
+def _run_to_the_end(thread):
+    # No kernel makes its threads wait for each other, and polling them would double the time.
+    threading.Thread.start(thread)
+    thread.join()
+
+
 def install(memory=80 * 10**9):
     """Stand in for a card with so many free bytes."""
     namespace = types.SimpleNamespace
@@ -186,15 +202,5 @@ def install(memory=80 * 10**9):
     _module("cupyx", object, scipy=_module("cupyx.scipy", object, ndimage=filters))
     cuda.as_cuda_array = _as_cuda_array
     cuda.external_stream = int
-    configure = FakeCUDAKernel.__getitem__
-
-    def configured(kernel, configuration):
-        assert configuration[2] == STREAM, "A kernel must go onto CuPy's current stream."
-
-        def launch(*args):
-            count("launch")
-            arithmetic.launch(configure(kernel, configuration), args)
-
-        return launch
-
-    FakeCUDAKernel.__getitem__ = configured
+    BlockThread.start = _run_to_the_end
+    FakeCUDAKernel.__getitem__ = _configured
