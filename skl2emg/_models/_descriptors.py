@@ -19,9 +19,9 @@ from skl2emg._features import (
 # A full covariance grows with the square of the bands, so a PCA reduces more than this.
 _MAX_BANDS = 10
 # The patch of L2EMG (Diag.) adds its own extent, so the SIFT below it is best small and sharp.
-_FINE_SIFT_SIZE = 8
+_FINE_SIFT_SIZE = 12
 _FINE_SIFT_STEP = 4
-_FINE_SIFT_AXES = 40
+_FINE_SIFT_AXES = 50
 _SHARED_SETTINGS = (
     "channel_order",
     "channel_axis",
@@ -108,10 +108,11 @@ class DiagonalL2EMG(Descriptor):
         n_cells = (self.patch_size - _FINE_SIFT_SIZE) // _FINE_SIFT_STEP + 1
         return [
             *sift.steps(n_bands),
-            DescriptorPCA(_FINE_SIFT_AXES, max_descriptors=10_000),
+            # Unwhitened, the means would be tiny beside the logarithms of the variances.
+            DescriptorPCA(_FINE_SIFT_AXES, whiten=True, max_descriptors=10_000),
             # So few cells give noisy variances, whose logarithms need a higher floor.
             LocalGaussianExtractor(
-                n_cells, self.step // _FINE_SIFT_STEP, covariance_type="diag", reg_covar=1e-4
+                n_cells, self.step // _FINE_SIFT_STEP, covariance_type="diag", reg_covar=0.01
             ),
             LogEuclideanEmbedder(),
         ]

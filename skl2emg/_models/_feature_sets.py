@@ -28,6 +28,8 @@ _FEW_DESCRIPTORS = 100
 _DESCRIPTORS_PER_COMPONENT = 600
 # A vocabulary is learned from this many. More change its likelihood, but not the accuracy.
 _VOCABULARY_SAMPLE = 32_000
+# An image has only some thirty descriptors for each component, so each must count for several.
+_TEMPERATURE = 3.0
 
 
 class Survey(NamedTuple):
@@ -111,7 +113,7 @@ class FisherVectors(FeatureSet):
 
     descriptor: Descriptor
     kernel: Literal["linear", "distance"] = "linear"
-    sharpness: float = 20.0
+    sharpness: float = 17.0
     levels: tuple[int | tuple[int, int], ...] = (1, (3, 1))
     """Three horizontal bands hold a photograph's layout, and survive a mirror."""
     max_components: int = 64
@@ -125,6 +127,8 @@ class FisherVectors(FeatureSet):
         encoder = FisherVectorEncoder(
             n_components,
             self.n_axes,
+            temperature=_TEMPERATURE,
+            equalize=True,
             max_descriptors=_VOCABULARY_SAMPLE,
             max_iter=5,
         )
@@ -213,7 +217,7 @@ GAUSSIAN_PLAN = Plan(
     n_fitted_images=48,
 )
 
-# A third scale between these adds nothing.
+# For all but SIFT, a third scale between these adds nothing.
 _SCALES = (1.0, 0.5)
 _EDGES = ("intensity", "location", "orientations", "difference-2", "laplacian")
 
@@ -223,19 +227,21 @@ def _with_layout(weights: Mapping[str, float]) -> dict[str, float]:
     return {**weights, **{name + LAYOUT: 2 * weight for name, weight in weights.items()}}
 
 
-_GREY = {**_with_layout({"edges": 2, "sift": 2, "diag": 2}), "invariant": 1}
+_GREY = {**_with_layout({"edges": 3, "sift": 1.5, "diag": 1.5}), "invariant": 1}
 
 FISHER_PLAN = Plan(
     feature_sets={
+        # It is the strongest set on scenes, and even its late axes count.
         "edges": FisherVectors(
-            descriptor=L2EMG(cues=_EDGES, patch_size=16, step=8, scales=_SCALES, mirror=True)
+            descriptor=L2EMG(cues=_EDGES, patch_size=16, step=8, scales=_SCALES, mirror=True),
+            n_axes=120,
         ),
         # Coarse, on a finer pyramid and without a mirror, it holds an object's shape.
         "sift": FisherVectors(
-            descriptor=RootSIFT(patch_size=16, step=4, scales=(0.5, 0.25)), levels=(1, 3)
+            descriptor=RootSIFT(patch_size=16, step=4, scales=(0.5, 0.35, 0.25)), levels=(1, 3)
         ),
         "diag": FisherVectors(
-            descriptor=DiagonalL2EMG(patch_size=20, step=8, scales=_SCALES, mirror=True)
+            descriptor=DiagonalL2EMG(patch_size=24, step=8, scales=_SCALES), n_axes=100
         ),
         "spectral": FisherVectors(
             descriptor=SpectralL2EMG(patch_size=12, step=6, scales=_SCALES), needs_colour=True
@@ -244,13 +250,13 @@ FISHER_PLAN = Plan(
     },
     blends={
         "balanced": Blend({**_GREY, "spectral": 2, "spectral" + LAYOUT: 2}),
-        "shape": Blend({**_with_layout({"sift": 6, "edges": 1}), "spectral": 1}),
+        "shape": Blend({**_with_layout({"sift": 6, "edges": 2}), "spectral": 1}),
         "texture": Blend({"edges": 1, "diag": 1, "spectral": 1, "invariant": 2}),
         "invariant": Blend({"invariant": 1}),
         "colourless": Blend(_GREY),
         "spectral": Blend({"spectral": 4, "invariant": 1}),
     },
-    patch_size=20,
+    patch_size=24,
     keeps_magnification=False,
     n_fitted_images=128,
 )
