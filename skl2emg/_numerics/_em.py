@@ -252,16 +252,17 @@ def _sum_products(rows: FloatArray, products: FloatArray, sums: FloatArray) -> N
 def to_gaussian(
     sums: FloatArray, diagonal: bool, reg_covar: float, mean: FloatArray, covariance: FloatArray
 ) -> None:
-    """Move a mean, and write the covariance, given the sums of [x - mean, 1] [x - mean, 1]^T."""
+    """Move a mean, and write the covariance, given the sums of [x - mean, 1] [x - mean, 1]^T.
+
+    Only their lower triangle is read.
+    """
     n = len(mean)
     per_point = 1.0 / sums[n, n]
     for i in range(n):
         shift = sums[n, i] * per_point
-        for j in range(n):
+        for j in range(i + 1):
             entry = (sums[i, j] - shift * sums[n, j]) * per_point
             covariance[i, j] = entry if i == j or not diagonal else 0.0
-        # Rounding differs between the two triangles.
-        for j in range(i):
             covariance[j, i] = covariance[i, j]
         covariance[i, i] += _ROUNDING_RIDGE * sums[i, i] * per_point + reg_covar
         mean[i] += shift

@@ -74,3 +74,11 @@ def test_one_gaussian_has_the_points_moments(points, diagonal, dtype, offset, or
     assert_allclose(mean, points.mean(axis=0, dtype=float), rtol=0, atol=1e-5)
     assert_allclose(covariance, expected * (np.eye(4) if diagonal else 1), rtol=2e-5, atol=1e-5)
     assert_array_equal(covariance, covariance.T)
+
+
+@pytest.mark.parametrize("n", [1, 5, 6, 8, 23])
+def test_one_gaussian_covers_every_tile_and_every_run_of_points(rng, n):
+    points = (rng.normal(size=(2500, n)) @ rng.normal(size=(n, n))).astype(np.float32)
+    _, [mean], [covariance] = one_gaussian(points, diagonal=False, reg_covar=0.0)
+    assert_allclose(mean, points.mean(axis=0, dtype=float), atol=1e-5)
+    assert_allclose(covariance, np.cov(points.T, bias=True), rtol=2e-5, atol=1e-5)
