@@ -7,9 +7,9 @@ largest square cells that all its patches are made of.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -99,6 +99,28 @@ def _colour_shares(planes: Planes) -> Iterator[FloatArray]:
     return (red * green * blue for red, green, blue in product(*shares))
 
 
+@cache
+def _bins(kind: Kind, size: int, cell: int) -> tuple[IntArray, FloatArray]:
+    """Return the centres of the spatial bins along a side, in cells, and their weights."""
+    bins = np.arange(kind.n_bins)
+    if not kind.is_sift:
+        return (bins * size + size // 2) // cell, np.ones(len(bins))
+    # VLFeat's flat window: each bin takes the mean, over itself, of a Gaussian of two bins.
+    distances = np.add.outer((bins - bins.mean()) * size, np.arange(1 - size, size))
+    return bins * size, np.exp(-0.5 * (distances / (2 * size)) ** 2).mean(axis=1)
+
+
+@lru_cache(256)
+def _entries(
+    kind: Kind, bin_size: int, cell: int, shape: tuple[int, ...]
+) -> tuple[IntArray, FloatArray]:
+    """Return where in votes of this shape a descriptor's entries lie, and their weights."""
+    centres, weights = _bins(kind, bin_size, cell)
+    bins = np.add.outer(centres * shape[-1], centres)
+    offsets = np.add.outer(bins, np.arange(shape[0]) * math.prod(shape[1:]))
+    return offsets.ravel(), np.outer(weights, weights).repeat(shape[0]).astype(np.float32)
+
+
 @helper
 def histogram_kernel(
     problem: int,
@@ -178,10 +200,10 @@ class Histograms(PatchStage):
         grid = source.grid.patches(self.span, self.step, self.patch_size)
         return source.on(grid, n_features, footprint)
 
-    def _votes(self, planes: Planes) -> Iterable[FloatArray]:
-        """Return each plane's (n_images, height, width) votes, for any kind but LBP."""
-        if self.name == "hist":
-            return _colour_shares(planes)
+    def _votes(self, planes: Planes, inner: Region) -> FloatArray:
+        """Return the (n_planes, n_images, rows, columns) votes, for any kind but colours."""
+        if self.name == "lbp":
+            return _pattern_shares(planes, inner, self.cell)
         if self.name == "hog":
             return planes.orientations(planes.grey, self.kind.n_planes, period=math.pi)
         grey = planes.smooth(self.sigma) if self.sigma else planes.grey
@@ -191,38 +213,24 @@ class Histograms(PatchStage):
         """Return, as (n_planes, n_images, rows, columns), the bin that is centred on each entry."""
         size = self.bin_size // self.cell
         weights = triangle_filter(size) if self.kind.is_sift else box_filter(size)
-        if self.name == "lbp":
-            shares = _pattern_shares(planes, inner, self.cell)
-            all_planes = shares.reshape(-1, *shares.shape[2:])
-            return planes.device.correlate(all_planes, weights).reshape(shares.shape)
-        out = planes.xp.empty((self.kind.n_planes, *planes.grey.shape), np.float32)
-        for k, votes in enumerate(self._votes(planes)):
-            planes.device.correlate(votes, weights, out[k])
-        return out
-
-    def _bins(self) -> tuple[IntArray, FloatArray]:
-        """Return the centres of the spatial bins along a side of the span, and their weights."""
-        size = self.bin_size
-        bins = np.arange(self.kind.n_bins)
-        if not self.kind.is_sift:
-            return (bins * size + size // 2) // self.cell, np.ones(len(bins))
-        # VLFeat's flat window: each bin takes the mean, over itself, of a Gaussian of two bins.
-        distances = np.add.outer((bins - bins.mean()) * size, np.arange(1 - size, size))
-        return bins * size, np.exp(-0.5 * (distances / (2 * size)) ** 2).mean(axis=1)
-
-    def _entries(self, shape: tuple[int, ...]) -> tuple[IntArray, FloatArray]:
-        """Return where in votes of this shape a descriptor's entries lie, and their weights."""
-        centres, weights = self._bins()
-        bins = np.add.outer(centres * shape[-1], centres)
-        offsets = np.add.outer(bins, np.arange(shape[0]) * math.prod(shape[1:]))
-        return offsets.ravel(), np.outer(weights, weights).repeat(shape[0]).astype(np.float32)
+        if self.name == "hist":
+            # Its planes are many, so each is made only when it is needed.
+            out = planes.xp.empty((self.kind.n_planes, *planes.grey.shape), np.float32)
+            for k, shares in enumerate(_colour_shares(planes)):
+                planes.device.correlate(shares, weights, out[k])
+            return out
+        votes = self._votes(planes, inner)
+        all_planes = votes.reshape(-1, *votes.shape[2:])
+        return planes.device.correlate(all_planes, weights).reshape(votes.shape)
 
     def stream(self, source: Block, region: Region, picks: IntArray | None) -> Iterator[FloatArray]:
         device = source.device
         inner = self.inner(source, region)
         votes = self._binned_votes(Planes(source), inner)
         _, n_images, height, width = votes.shape
-        offsets, weights = map(device.xp.asarray, self._entries(votes.shape))
+        offsets, weights = map(
+            device.xp.asarray, _entries(self.kind, self.bin_size, self.cell, votes.shape)
+        )
         n_rows, n_columns = shape_of(region)
         rows, columns = np.divmod(
             np.arange(n_rows * n_columns) if picks is None else picks, n_columns
@@ -235,13 +243,15 @@ class Histograms(PatchStage):
         for first in range(0, len(corners), length):
             starts = np.add.outer(images, corners[first : first + length])
             out = device.empty((len(offsets), padded(starts.size)), np.float32)
+            # Spare lanes start at 0, so that they too read inside the votes.
+            all_starts = np.zeros(out.shape[1], np.int64)
+            all_starts[: starts.size] = starts.ravel()
             device.launch(
                 histogram_kernel,
                 starts.size,
                 (0, len(offsets)),
                 votes.ravel(),
-                # Spare lanes repeat descriptors, so that they too read inside the votes.
-                device.xp.asarray(np.resize(starts, out.shape[1])),
+                device.xp.asarray(all_starts),
                 offsets,
                 weights,
                 self.kind.clip,
