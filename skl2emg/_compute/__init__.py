@@ -1,6 +1,7 @@
 """Compilation, SIMD and devices: the only code that knows Numba's or llvmlite's internals."""
 
-from skl2emg._compute import _lowering, _shuffles_lowering  # noqa: F401  (They register the lanes.)
+# Importing these registers the lanes, and a listener, with Numba.
+from skl2emg._compute import _garbage, _lowering, _shuffles_lowering  # noqa: F401
 from skl2emg._compute._arrays import Array, BoolArray, FloatArray, IntArray
 from skl2emg._compute._cpu import MAX_WHOLE_BATCH_NUMBERS, Device, Kernel
 from skl2emg._compute._devices import CPU, device_of, get_device

@@ -101,4 +101,4 @@ def fit_and_describe(
     outputs = transform_views(sets, first)
     for name, step in deferred.items():
         outputs[name] = _fit_deferred(step, fitted[name], outputs[name], first)
-    return as_features(outputs, first, executor)
+    return as_features(fitted, outputs, first, executor)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -21,13 +21,13 @@ from skl2emg._engine import Executor, transform_pipelines
 from skl2emg._io import Source
 from skl2emg._mixtures import Mixture
 from skl2emg._models._framing import Frame
-from skl2emg.geometry import GroundDistance
+from skl2emg.geometry import GroundDistance, embed
 
 # Similarity is exp(-d^_POWER), for distances d whose mean is 1. A power of 1 does best with
 # one label a class, and 2 with five or more. Any up to 2 gives a positive definite kernel.
 _POWER = 1.5
 # So many Gaussians make one task for a thread.
-_GAUSSIANS_AT_ONCE = 64
+_GAUSSIANS_AT_ONCE = 32
 
 Features = Mapping[str, FloatArray]
 """For each feature set, an array of shape (n_views, n_images, n_features)."""
@@ -85,6 +85,11 @@ class FittedSet:
     """Standardised, of shape (n_views, n_landmarks, n_features). None for a linear kernel."""
     centre: FloatArray | float = 0.0
     unit: float = 1.0
+
+    @property
+    def has_views(self) -> bool:
+        """Whether it sets the first step's ``scales``."""
+        return self.scales != (None,)
 
     def view(self, index: int, least_scale: float = 0.0) -> Pipeline:
         """Return the pipeline of one view, which shrinks by no less than a factor."""
@@ -164,28 +169,33 @@ class Head:
         return total
 
 
-def _embed(gaussians: Sequence[Mixture]) -> FloatArray:
+def _embed(gaussians: Sequence[Mixture], *, has_views: bool) -> FloatArray:
     """Return vectors whose Euclidean distance is d(M), to which SR-EMD reduces for one Gaussian."""
     means = np.concatenate([gaussian.means for gaussian in gaussians])
     covariances = np.concatenate([gaussian.covariances for gaussian in gaussians])
-    return GroundDistance().prepare(means, covariances).points.astype(np.float32)
+    if has_views:
+        return GroundDistance().prepare(means, covariances).points.astype(np.float32)
+    # The same vectors. One for each image is not worth compiling the faster logarithm for.
+    return embed(means, covariances, "lovric-loge").astype(np.float32)
 
 
-def _as_rows(outputs: Outputs, executor: Executor) -> dict[str, FloatArray]:
+def _as_rows(
+    sets: Mapping[str, FittedSet], outputs: Outputs, executor: Executor
+) -> dict[str, FloatArray]:
     """Return an (n_views, n_windows, n_features) array for each feature set."""
     rows = {}
     # Sixteen logarithms cost as much as one, so all the Gaussians of one size go together.
-    by_size: dict[int, list[str]] = defaultdict(list)
+    alike: dict[tuple[int, bool], list[str]] = defaultdict(list)
     for name, views in outputs.items():
         if isinstance(views[0][0], Mixture):
-            by_size[views[0][0].means.size].append(name)
+            alike[views[0][0].means.size, sets[name].has_views].append(name)
         else:
             rows[name] = np.asarray(views[0])[None] if len(views) == 1 else np.array(views)
-    for names in by_size.values():
+    for (_, has_views), names in alike.items():
         gaussians = [gaussian for name in names for view in outputs[name] for gaussian in view]
         firsts = range(0, len(gaussians), _GAUSSIANS_AT_ONCE)
         parts = [gaussians[first : first + _GAUSSIANS_AT_ONCE] for first in firsts]
-        points = np.concatenate(executor.apply(_embed, parts))
+        points = np.concatenate(executor.apply(partial(_embed, has_views=has_views), parts))
         for name in names:
             n_views = len(outputs[name])
             own, points = np.split(points, [n_views * len(outputs[name][0])])
@@ -222,10 +232,10 @@ def transform_views(sets: Mapping[str, FittedSet], frames: Sequence[Frame]) -> O
 
 
 def as_features(
-    outputs: Outputs, frames: Sequence[Frame], executor: Executor
+    sets: Mapping[str, FittedSet], outputs: Outputs, frames: Sequence[Frame], executor: Executor
 ) -> dict[str, FloatArray]:
     """Turn the pipelines' outputs into `Features`. Those of an image's windows are averaged."""
-    features = _as_rows(outputs, executor)
+    features = _as_rows(sets, outputs, executor)
     counts = np.array([len(frame.windows) for frame in frames])
     if counts.max() > 1:
         for name, rows in features.items():
@@ -238,7 +248,7 @@ def describe(
     sets: Mapping[str, FittedSet], frames: Sequence[Frame], executor: Executor
 ) -> dict[str, FloatArray]:
     """Return the `Features` of some images."""
-    return as_features(transform_views(sets, frames), frames, executor)
+    return as_features(sets, transform_views(sets, frames), frames, executor)
 
 
 def partition(keys: ArrayLike) -> list[IntArray]:

@@ -1,8 +1,13 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import numba
+import pytest
+from numba.extending import overload
 
 import skl2emg as s
 
@@ -31,3 +36,30 @@ def test_compiled_code_follows_edits_and_needs_no_writable_folder(tmp_path):
         folder.touch()
     nowhere = str(package / "py.typed")
     assert run_copy(tmp_path, script, HOME=nowhere, XDG_CACHE_HOME=nowhere).split() == ["1", "0"]
+
+
+@pytest.mark.parametrize("was_enabled", [True, False])
+@pytest.mark.parametrize("module", ["skl2emg._numerics", "elsewhere"])
+def test_the_collector_rests_only_while_the_package_compiles(was_enabled, module):
+    seen = []
+
+    def report():
+        pass
+
+    @overload(report)
+    def _():
+        seen.append(gc.isenabled())
+        return lambda: None
+
+    def loop():
+        report()
+
+    loop.__module__ = module
+    if not was_enabled:
+        gc.disable()
+    try:
+        numba.njit(loop)()
+        assert gc.isenabled() == was_enabled
+    finally:
+        gc.enable()
+    assert seen[0] == (was_enabled and module == "elsewhere")
