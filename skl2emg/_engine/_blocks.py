@@ -96,6 +96,8 @@ class Node:
     description: Description
     chain: Chain
     may_lack_data: bool
+    cost: int
+    """What the widest node since the last held one computes for an image."""
 
     def __init__(self) -> None:
         self.n_readers = 0
@@ -132,8 +134,7 @@ class Node:
     def _add_child(self, stage: Stage) -> "Node":
         child = _HeldNode(self, stage) if stage.held else _StageNode(self, stage)
         self._children[stage] = weakref.ref(child)
-        n_numbers = child.description.grid.size * child.description.footprint
-        self.root.most_numbers = max(self.root.most_numbers, n_numbers)
+        self.root.most_numbers = max(self.root.most_numbers, child.cost)
         if isinstance(stage, Join):
             # Open the branches now, so that what they share is known before any work starts.
             child.branch_ends = [self.through(branch) for branch in stage.branches]
@@ -159,6 +160,8 @@ class _StageNode(Node):
             self._kept = stage.compute(parent.whole(), ())
         self.description = stage.describe(parent.description)
         self.may_lack_data = parent.may_lack_data or not self.description.finite
+        n_numbers = self.description.grid.size * self.description.footprint
+        self.cost = n_numbers if stage.held else max(n_numbers, parent.cost)
 
     def _source(self, region: Region) -> Block:
         return Block(self._parent, self._stage.needs(region, self._parent.description))
@@ -253,7 +256,8 @@ class Root(Node):
         shape = sources[0].header.shape
         n_bands = sources[0].header.n_bands
         self.description = Description(Grid.covering(shape, shape), n_bands, n_bands, shape)
-        self.most_numbers = self.description.grid.size * n_bands
+        self.cost = self.description.grid.size * n_bands
+        self.most_numbers = self.cost
         """What the widest node of the tree holds for one image."""
         self._pieces = Pieces(sources[0]) if reads_in_pieces(sources[0]) else None
 

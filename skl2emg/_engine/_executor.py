@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-from tqdm.auto import tqdm
 
 from skl2emg._compute import FloatArray, IntArray, get_device
 from skl2emg._engine._cache import MISSING, Cache, digest, item_keys
@@ -200,4 +199,8 @@ class Executor:
         return workers
 
     def _progress(self, values: Iterator[Any], total: int, unit: str) -> Iterable[Any]:
-        return tqdm(values, self.label, total, leave=False, unit=unit) if self.verbose else values
+        if not self.verbose:
+            return values
+        from tqdm.auto import tqdm  # In a notebook, it loads the widgets too.
+
+        return tqdm(values, self.label, total, leave=False, unit=unit)

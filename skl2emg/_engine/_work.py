@@ -8,13 +8,14 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 from skl2emg._compute import MAX_WHOLE_BATCH_NUMBERS, get_device
 from skl2emg._engine._blocks import Root
-from skl2emg._engine._chunks import OpenItem, Reduction
+from skl2emg._engine._chunks import OpenItem, Reduction, chunk_regions
 from skl2emg._engine._device_stacks import size_stack
 from skl2emg._engine._items import Item, is_opaque
 from skl2emg._engine._pieces import reads_in_pieces
@@ -61,18 +62,26 @@ class _Size(NamedTuple):
 
     total: int
     widest_node: int
+    n_chunks: int
+    """Of no meaning if the operation is opaque."""
     is_opaque: bool
 
 
-def _measure(source: Readable, stages: Chain) -> _Size:
-    known = tuple(takewhile(lambda stage: not is_opaque(stage), stages))
-    opaque = len(known) < len(stages)
-    levels = Item(source, known).describe()
-    sizes = [
-        level.description.grid.size * (_OPAQUE_FOOTPRINT if opaque else level.description.footprint)
-        for level in levels
-    ]
-    return _Size(sum(sizes), levels[0].root.most_numbers, opaque)
+def _measure(source: Readable, chains: Sequence[Chain]) -> list[_Size]:
+    # On one root, the stages that chains have in common are described once.
+    root = Root([source], evaluating=False)
+    sizes = []
+    for stages in chains:
+        known = tuple(takewhile(lambda stage: not is_opaque(stage), stages))
+        opaque = len(known) < len(stages)
+        levels = root.open(known)
+        total = sum(
+            level.description.grid.size * _OPAQUE_FOOTPRINT if opaque else level.cost
+            for level in levels
+        )
+        n_chunks = sum(len(chunk_regions(level.description)) for level in levels)
+        sizes.append(_Size(total, root.most_numbers, n_chunks, opaque))
+    return sizes
 
 
 class Work:
@@ -195,13 +204,18 @@ class Assignment(NamedTuple):
         self.work.close()
 
 
-class _Group(NamedTuple):
+@dataclass
+class _Group:
     """Images that have one header and the same operations."""
 
     operations: list[_Operation]
-    sizes: list[_Size]
     sources: list[Readable]
     jobs: list[list[int]]
+
+    @cached_property
+    def sizes(self) -> list[_Size]:
+        """Of each operation. Measuring takes as long as a small image does, so it waits."""
+        return _measure(self.sources[0], [operation.stages for operation in self.operations])
 
     @property
     def cost(self) -> int:
@@ -235,8 +249,7 @@ def _group(jobs: Sequence[Job]) -> list[_Group]:
         key = (source.header, *map(_operation_key, own))
         if key not in groups:
             operations = [_Operation(job.item.stages, job.reduction) for job in own]
-            sizes = [_measure(source, operation.stages) for operation in operations]
-            groups[key] = _Group(operations, sizes, [], [])
+            groups[key] = _Group(operations, [], [])
         groups[key].sources.append(source)
         groups[key].jobs.append(numbers)
     return list(groups.values())
@@ -265,10 +278,49 @@ def _most_stacked(sizes: Sequence[_Size]) -> int:
 
 def _count_parts(source: Readable, size: _Size, task_cost: float, workers: Workers) -> int:
     n_parts = max(round(size.total / task_cost), 1)
+    if not size.is_opaque:
+        n_parts = min(n_parts, size.n_chunks)
     if workers.are_threads or reads_in_pieces(source):
         return n_parts
     # A process decodes the image anew for each part, and would call a user's function again.
     return 1 if size.is_opaque else min(n_parts, workers.number)
+
+
+def _stacked(group: _Group, n_stacked: int, device: str) -> Iterator[Assignment]:
+    for first in range(0, len(group.sources), n_stacked):
+        some = slice(first, first + n_stacked)
+        yield Assignment(
+            Work(group.sources[some], group.operations, device), group.jobs[some], None
+        )
+
+
+def _assign_to_one(groups: Sequence[_Group], device: str) -> Iterator[Assignment]:
+    for group in groups:
+        n_stacked = 1 if len(group.sources) == 1 else _most_stacked(group.sizes)
+        yield from _stacked(group, n_stacked, device)
+
+
+def _assign_to_several(
+    groups: Sequence[_Group], workers: Workers, device: str
+) -> Iterator[Assignment]:
+    left = sum(group.cost * len(group.sources) for group in groups)
+    task_cost = _task_cost(left, workers)
+    in_order = []
+    for group in groups:
+        n_stacked = max(min(_most_stacked(group.sizes), int(task_cost // group.cost)), 1)
+        in_order += [(whole, group) for whole in _stacked(group, n_stacked, device)]
+    for whole, group in sorted(in_order, key=lambda pair: pair[0].jobs[0][0]):
+        # Workers that share an image wait for each other. So unless it is huge, they do so only
+        # where too little is left to keep the others busy meanwhile.
+        others_would_idle = left < (workers.number + 1) * group.cost
+        most = task_cost if others_would_idle else _MAX_TASK_COST
+        left -= group.cost * len(whole.jobs)
+        if round(group.cost / most) > 1:
+            source = group.sources[0]
+            n_parts = [_count_parts(source, size, task_cost, workers) for size in group.sizes]
+            yield whole._replace(n_parts=n_parts)
+        else:
+            yield whole
 
 
 def _assign_to_gpu(jobs: Sequence[Job], workers: Workers, device: str) -> list[Assignment]:
@@ -289,27 +341,13 @@ def assign(jobs: Sequence[Job], workers: Workers, device: str) -> list[Assignmen
     if device != "cpu":
         return _assign_to_gpu(jobs, workers, device)
     if len(jobs) == 1 and (workers.number == 1 or _is_small(jobs[0].item.source)):
-        # There is nothing to decide, and measuring would take as long as a small image does.
+        # There is nothing to decide, and even grouping would be noticed in a small image.
         [(item, reduction)] = jobs
         work = Work([item.source], [_Operation(item.stages, reduction)], device)
         return [Assignment(work, [[0]], None)]
-    groups = _group(jobs)
-    total_cost = sum(group.cost * len(group.sources) for group in groups)
-    task_cost = _task_cost(total_cost, workers)
-    assignments = []
-    for group in groups:
-        n_parts = None
-        n_stacked = _most_stacked(group.sizes)
-        if workers.number > 1:
-            n_stacked = min(n_stacked, int(task_cost // group.cost))
-            if round(group.cost / task_cost) > 1:
-                source = group.sources[0]
-                n_parts = [_count_parts(source, size, task_cost, workers) for size in group.sizes]
-        n_stacked = max(n_stacked, 1)
-        for first in range(0, len(group.sources), n_stacked):
-            some = slice(first, first + n_stacked)
-            work = Work(group.sources[some], group.operations, device)
-            assignments.append(Assignment(work, group.jobs[some], n_parts))
+    if workers.number > 1:
+        return list(_assign_to_several(_group(jobs), workers, device))
+    assignments = _assign_to_one(_group(jobs), device)
     return sorted(assignments, key=lambda assignment: assignment.jobs[0][0])
 
 
@@ -317,7 +355,7 @@ def visits(job: Job, workers: Workers, device: str) -> list[Task]:
     """Return tasks that each give a few chunks' values, for a caller that uses them up itself."""
     source = job.item.source
     stages = job.item.stages
-    size = _measure(source, stages)
+    [size] = _measure(source, [stages])
     n_parts = _count_parts(source, size, _task_cost(size.total, workers), workers)
     operations = [_Operation(stages, job.reduction)]
     n_bytes = 0

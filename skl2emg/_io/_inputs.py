@@ -131,7 +131,8 @@ def listed(X: Any, what: str = "image", channel_axis: int | None = None) -> list
         shape = f" of shape {tuple(X.shape)}" if hasattr(X, "shape") else ""
         raise ValueError(
             f"Expected a list with one {what} per entry, but got a single {type(X).__name__}"
-            f"{shape}. Wrap one image in a list; for a folder, see datasets.load_image_folder."
+            f"{shape}. Wrap one image in a list. For a folder, list its files, or see "
+            "datasets.load_image_folder if it has a subfolder for each class."
         )
 
     if hasattr(X, "shape") and not isinstance(X, Iterable):

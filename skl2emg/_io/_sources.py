@@ -23,6 +23,8 @@ from skl2emg._io._samples import Layout, Raster, as_mask, as_picture, picture_he
 
 # A large image is searched for data in squares of this side.
 _SEARCH_SIDE = 2048
+# A first look for colour takes one row of so many.
+_ROWS_PER_GLANCE = 32
 
 
 class Source:
@@ -123,9 +125,11 @@ class Source:
         """Tell whether the image has one band, or three that are equal in its `excerpts`."""
         if self.header.n_bands != 3:
             return self.header.n_bands == 1
+        # A few rows mostly show colour, if there is any.
         return all(
-            np.array_equal(values[..., 0], values[..., band])
+            np.array_equal(values[::step, :, 0], values[::step, :, band])
             for values, _ in self.excerpts()
+            for step in (_ROWS_PER_GLANCE, 1)
             for band in (1, 2)
         )
 

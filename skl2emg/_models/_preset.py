@@ -98,6 +98,8 @@ class Preset(Estimator):
     def _boxes(self, sources: Sequence[Source]) -> list[Source]:
         """Crop each image to its valid pixels."""
         sources = [source.for_bands(self.n_bands_) for source in sources]
+        if not any(source.header.may_lack_data for source in sources):
+            return sources
         return self._executor().apply(lambda source: source.cropped(), sources)
 
     def _frames(self, sources: Sequence[Source]) -> list[Frame]:

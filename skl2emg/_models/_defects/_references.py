@@ -1,7 +1,7 @@
 """Patches of good images, and the distance from any patch to the nearest of them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import NamedTuple
 
@@ -31,6 +31,8 @@ _MIN_POSITION_GAIN = 0.03
 _MIN_UNIT = 1e-3
 # A patch overlaps the eight around it.
 _OVERLAP_IN_CELLS = 1.5
+# Searching costs more than describing, so even an ordinary image is worth sharing among threads.
+_CHUNK_SHAPE = (32, 128)
 
 
 class Pool(NamedTuple):
@@ -172,7 +174,7 @@ class Distance(Stage):
     """
 
     def describe(self, source: Description) -> Description:
-        return source.with_features(1)
+        return replace(source.with_features(1), chunk_shape=_CHUNK_SHAPE)
 
     def stream(self, source: Block, region: Region, picks: IntArray | None) -> Iterator[FloatArray]:
         xp = source.device.xp
