@@ -102,7 +102,9 @@ class Catalogue:
             else:
                 extracted = by_extractor([queries[row] for row in rows], section.extractor_names)
                 prepared = section.fused.queries(extracted, executor)
-            return [_Search(rows, prepared, np.searchsorted(section.members, columns), columns)]
+            is_whole = len(section.members) == self.size  # Then a place is the image's own number.
+            candidates = columns if is_whole else np.searchsorted(section.members, columns)
+            return [_Search(rows, prepared, candidates, columns)]
 
         if colour is None:
             return search(self.general, rows, everything)
