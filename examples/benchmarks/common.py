@@ -59,6 +59,7 @@ def _parse(by_name, description, needs_data):
     parser.add_argument(
         "--data", type=Path, required=needs_data, help="the folder that holds the data sets"
     )
+    parser.add_argument("--release", type=Path, help="a checkout of an older release, to compare")
     parser.add_argument("--publish", action="store_true", help="replace the manual's tables")
     trial = parser.add_argument_group("for trials, which cannot be published")
     trial.add_argument("--splits", type=int, help="in place of each protocol's number")

@@ -1,7 +1,7 @@
 """Every public estimator and function, timed beside its fastest peer or a floor.
 
-The experiments before threads run on one thread, as do avx2 and kmeans-large. The last is run only
-on request. A ratio is the peer's time over ours. The SIFT peer needs Debian's libvlfeat1.
+The experiments before threads run on one thread, as do avx2, kmeans-large and release. The last two
+run only on request. A ratio is the peer's time over ours. The SIFT peer needs Debian's libvlfeat1.
 """
 
 import subprocess
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from common import main
 from timing import one_thread
-from timings import coding, describing, geometry, helpers, models, scaling, transport
+from timings import coding, describing, geometry, helpers, models, release, scaling, transport
 
 SERIAL = [
     *(describing.descriptors, describing.shapes, describing.steps),
@@ -20,7 +20,10 @@ SERIAL = [
     *(geometry.geometry, helpers.models, helpers.data_sets, helpers.plots),
     *(models.jobs, models.network),
 ]
-THREADED = [scaling.threads, scaling.memory, scaling.search, scaling.startup, scaling.presets]
+THREADED = [
+    *(scaling.threads, scaling.memory, scaling.search),
+    *(scaling.startup, scaling.compiling, scaling.presets),
+]
 
 
 def avx2(options):
@@ -32,4 +35,5 @@ def avx2(options):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # The peers warn of their own convergence.
     experiments = [*map(one_thread(), SERIAL), *THREADED, avx2]
-    main(experiments, __doc__, needs_data=False, on_request=[one_thread()(coding.kmeans_large)])
+    on_request = [*map(one_thread(), [coding.kmeans_large, release.release])]
+    main(experiments, __doc__, needs_data=False, on_request=on_request)
