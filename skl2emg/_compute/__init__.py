@@ -1,12 +1,39 @@
 """Compilation, SIMD and devices: the only code that knows Numba's or llvmlite's internals."""
 
 # Importing these registers the lanes, and a listener, with Numba.
-from skl2emg._compute import _garbage, _lowering, _shuffles_lowering  # noqa: F401
+from skl2emg._compute import (  # noqa: F401
+    _choices_lowering,
+    _garbage,
+    _lowering,
+    _shuffles_lowering,
+)
 from skl2emg._compute._arrays import Array, BoolArray, FloatArray, IntArray
+from skl2emg._compute._choices import (
+    Flags,
+    Integers,
+    Sets,
+    Table,
+    in_any_lane,
+    in_every_lane,
+    largest_lane,
+    only,
+    size_of,
+    sum_of_lanes,
+    table,
+    where,
+)
 from skl2emg._compute._cpu import MAX_WHOLE_BATCH_NUMBERS, Device, Kernel
 from skl2emg._compute._devices import CPU, device_of, get_device
 from skl2emg._compute._filters import Filter
-from skl2emg._compute._jit import finite_helper, helper, jit, loop_helper, pixel_kernel, product
+from skl2emg._compute._jit import (
+    finite_helper,
+    helper,
+    jit,
+    loop_helper,
+    outer_helper,
+    pixel_kernel,
+    product,
+)
 from skl2emg._compute._shuffles import (
     INTEGER_PRODUCTS,
     MAX_RUN,
@@ -43,10 +70,14 @@ __all__ = [
     "Column",
     "Device",
     "Filter",
+    "Flags",
     "FloatArray",
     "IntArray",
+    "Integers",
     "Kernel",
     "Lanes",
+    "Sets",
+    "Table",
     "aligned",
     "column",
     "deal",
@@ -54,20 +85,29 @@ __all__ = [
     "finite_helper",
     "get_device",
     "helper",
+    "in_any_lane",
+    "in_every_lane",
     "integer_products",
     "jit",
     "lanes_at_least",
     "lanes_from",
+    "largest_lane",
     "loop_helper",
     "lowest_bit",
+    "only",
+    "outer_helper",
     "padded",
     "pixel_kernel",
     "product",
     "round_pair",
     "run_sum",
     "scratch",
+    "size_of",
     "sqrt",
     "starting_at",
     "stretch",
+    "sum_of_lanes",
+    "table",
     "transpose_square",
+    "where",
 ]

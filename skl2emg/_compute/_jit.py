@@ -64,6 +64,14 @@ def helper(function: Function) -> Function:
     return register_jitable(**_OPTIONS)(function)
 
 
+def outer_helper(function: Function) -> Function:
+    """Mark a CPU helper that mostly calls large ones. It is compiled as a part of its caller.
+
+    Any other helper is compiled alone, with all that it calls, and again within each caller.
+    """
+    return numba.njit(function, inline="always")
+
+
 def pixel_kernel(function: Function) -> Function:
     """Mark a kernel for `Device.sweep`. It does so little that a call would cost as much again."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)
