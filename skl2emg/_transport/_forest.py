@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from skl2emg._compute import Array, IntArray, finite_helper
+from skl2emg._compute import Array, FloatArray, IntArray, finite_helper
 
 _FIELDS = [
     ("parent", np.uint32),
@@ -54,6 +54,33 @@ def _grow(nodes: Array, node: Node, stop: Node, change: Node) -> None:
     while node != stop:
         nodes[node].n_nodes += change
         node = nodes[node].parent
+
+
+@finite_helper
+def lay_out(nodes: Array, order: IntArray, run: IntArray, potentials: FloatArray) -> None:
+    """Order a forest whose edges are set, given a ``run`` with children before their parents.
+
+    The potentials are set to leave no slack on those edges.
+    """
+    count = len(potentials)
+    for k in range(count):
+        record = nodes[run[k]]
+        if record.parent != NO_PARENT:
+            nodes[record.parent].n_nodes += record.n_nodes
+    next_tree = 0
+    for k in range(count - 1, -1, -1):
+        node = run[np.uintp(k)]
+        record = nodes[node]
+        if record.parent == NO_PARENT:
+            record.place = next_tree
+            next_tree += record.n_nodes
+            potentials[node] = 0.0
+        else:
+            record.place = nodes[record.parent].free_place
+            nodes[record.parent].free_place += record.n_nodes
+            potentials[node] = potentials[record.parent] + record.sign * record.cost
+        record.free_place = record.place + 1
+        order[record.place] = node
 
 
 @finite_helper

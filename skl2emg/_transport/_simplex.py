@@ -36,7 +36,7 @@ def _column_of(costs: FloatArray, offsets: FloatArray, least: float) -> int:
 
 
 @finite_helper
-def _match_greedily(costs: FloatArray, nodes: Array, bias: FloatArray, exhausted: IntArray) -> None:
+def match_greedily(costs: FloatArray, nodes: Array, bias: FloatArray, exhausted: IntArray) -> None:
     """Send each row to its cheapest columns. Each step exhausts a node, to hang on the other.
 
     ``bias`` is added to each column's costs. The last row is never exhausted, and is the root.
@@ -57,40 +57,13 @@ def _match_greedily(costs: FloatArray, nodes: Array, bias: FloatArray, exhausted
         record.cost = costs[i, j]
         record.flow = max(min(record.excess, nodes[parent].excess), 0.0)
         nodes[parent].excess -= record.flow
-        nodes[parent].n_nodes += record.n_nodes
         exhausted[step] = child
         i += int(child < n)
-
-
-@finite_helper
-def start_tree(
-    costs: FloatArray,
-    nodes: Array,
-    order: IntArray,
-    run: IntArray,
-    potentials: FloatArray,
-    bias: FloatArray,
-) -> None:
-    """Build a spanning tree that moves all the mass, with its order and its potentials."""
-    n, m = costs.shape
-    _match_greedily(costs, nodes, bias, run)
     root = nodes[n - 1]
     root.parent = NO_PARENT
-    root.place = 0
-    root.free_place = 1
     root.flow = 0.0
     root.cost = 0.0
-    order[0] = n - 1
-    potentials[n - 1] = 0.0
-    # A parent was exhausted after its children, so going backwards it is placed before them.
-    for step in range(n + m - 2, -1, -1):
-        node = run[step]
-        record = nodes[node]
-        record.place = nodes[record.parent].free_place
-        nodes[record.parent].free_place += record.n_nodes
-        record.free_place = record.place + 1
-        order[record.place] = node
-        potentials[node] = potentials[record.parent] + record.sign * record.cost
+    exhausted[n + m - 1] = n - 1
 
 
 @finite_helper

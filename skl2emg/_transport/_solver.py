@@ -6,7 +6,8 @@ potential_i - potential_j <= c_ij everywhere, with equality wherever z_ij > 0. T
 forest. On one tree the equalities fix the potentials up to a constant, the balance of mass fixes
 that constant, and the flows then follow leaf by leaf.
 
-1. **Start** with a greedy spanning tree that moves all the mass.
+1. **Start** with a greedy spanning tree that moves all the mass. Or take a forest from `_guess`,
+   and skip the next step.
 2. **Pivot** as the network simplex does, at fixed marginals, to the plain EMD's optimum. This is
    cheap, and for a small lam it is nearly the answer.
 3. **Settle** each changed tree at its least-squares flows. Where one would turn negative, step
@@ -21,25 +22,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array, BoolArray, FloatArray, IntArray, finite_helper, jit, loop_helper
-from skl2emg._transport._forest import NO_PARENT, NODE, Node, cut, root_of
-from skl2emg._transport._simplex import HUGE, enter_edge, find_violation, start_tree
+from skl2emg._compute import (
+    Array,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    finite_helper,
+    jit,
+    loop_helper,
+    outer_helper,
+)
+from skl2emg._transport._forest import NO_PARENT, NODE, Node, cut, lay_out, root_of
+from skl2emg._transport._simplex import HUGE, enter_edge, find_violation, match_greedily
 
 # Slack within rounding error counts as none, or ties would cycle. While pivoting, potentials are
 # sums of costs, and this is a share of the largest one.
-_PIVOT_TOLERANCE = 1e-14
+PIVOT_TOLERANCE = 1e-14
 # While settling they are differences of weights, and this is a share of the largest weight.
-_SETTLED_TOLERANCE = 1e-15
+SETTLED_TOLERANCE = 1e-15
 # Totals that differ by less than this share of the largest weight, for each node, are equal.
 _BALANCE_TOLERANCE = 1e-15
 # Pivots allowed for each node. Eight have always been enough.
-_PIVOT_LIMIT = 100
+PIVOT_LIMIT = 100
 # Settling can start from any flows, so it takes over after this share of the limit.
 _MAX_SHARE_TO_PIVOT = 0.2
 # Beyond this mean c, in mean weights, so little mass moves that the EMD is no guide.
 _MAX_COST_TO_PIVOT = 0.35
 # Below this one, SR-EMD equals the EMD to rounding error.
-_MIN_COST_TO_SETTLE = 1e-15
+MIN_COST_TO_SETTLE = 1e-15
 
 
 class Weights(NamedTuple):
@@ -47,6 +57,11 @@ class Weights(NamedTuple):
 
     values: FloatArray
     starts: IntArray
+
+    @property
+    def sizes(self) -> IntArray:
+        """The number of components of each mixture."""
+        return self.starts[1:] - self.starts[:-1]
 
     def of(self, index: int) -> slice:
         """Return the components of one mixture."""
@@ -119,6 +134,22 @@ def _load_costs(costs: FloatArray, factor: float, scaled: FloatArray, bias: Floa
 
 
 @finite_helper
+def _adopt(guess: Array, costs: FloatArray, nodes: Array, run: IntArray) -> None:
+    """Give the nodes the edges of a guess, and list them in its order."""
+    n, m = costs.shape
+    for k in range(n + m):
+        edge = guess[k]
+        run[k] = edge.node
+        record = nodes[edge.node]
+        record.parent = edge.parent
+        record.flow = 0.0
+        record.cost = 0.0
+        if edge.parent != NO_PARENT:
+            record.flow = edge.flow
+            record.cost = costs[min(edge.node, edge.parent), max(edge.node, edge.parent) - n]
+
+
+@finite_helper
 def _step_to_optimum(nodes: Array, order: IntArray, potentials: FloatArray, root: Node) -> Node:
     """Move one tree's flows towards their least-squares values.
 
@@ -154,18 +185,22 @@ def _step_to_optimum(nodes: Array, order: IntArray, potentials: FloatArray, root
 
 
 @finite_helper
-def _settle(work: Workspace, root: Node) -> None:
-    """Bring a tree to its least-squares flows, and likewise every tree that is cut from it."""
-    roots = work.unsettled_roots
-    roots[0] = root
-    n_roots = 1
+def _settle(
+    nodes: Array,
+    order: IntArray,
+    run: IntArray,
+    potentials: FloatArray,
+    roots: IntArray,
+    n_roots: int,
+) -> None:
+    """Bring some trees to their least-squares flows, and likewise every tree that is cut off."""
     while n_roots:
         root = roots[n_roots - 1]
-        blocked = _step_to_optimum(work.nodes, work.order, work.potentials, root)
+        blocked = _step_to_optimum(nodes, order, potentials, root)
         if blocked == NO_PARENT:
             n_roots -= 1
         else:
-            cut(work.nodes, work.order, work.run, blocked, root)
+            cut(nodes, order, run, blocked, root)
             roots[n_roots] = blocked
             n_roots += 1
 
@@ -181,9 +216,11 @@ def _objective(nodes: Array, potentials: FloatArray, lam: float) -> float:
     return (moved + missed / 2) / lam if lam else moved
 
 
-@loop_helper
-def _solve(a: FloatArray, b: FloatArray, costs: FloatArray, lam: float, work: Workspace) -> float:
-    """Return the SR-EMD of one problem, or NaN at the limit of pivots."""
+@outer_helper
+def _solve(
+    a: FloatArray, b: FloatArray, costs: FloatArray, lam: float, guess: Array, work: Workspace
+) -> float:
+    """Return the SR-EMD of one problem, or NaN at the limit of pivots. The guess may be empty."""
     n, m = costs.shape
     nodes = work.nodes
     order = work.order
@@ -191,22 +228,30 @@ def _solve(a: FloatArray, b: FloatArray, costs: FloatArray, lam: float, work: Wo
     scaled = work.scaled_costs[: n * m].reshape(n, m)
     largest_weight, mean_weight, balanced = _load_weights(a, b, nodes)
     mean_cost = _load_costs(costs, lam or 1.0, scaled, work.bias)
-    if lam and balanced and mean_cost < _MIN_COST_TO_SETTLE * mean_weight:
+    if lam and balanced and mean_cost < MIN_COST_TO_SETTLE * mean_weight:
         lam = 0.0
         _load_costs(costs, 1.0, scaled, work.bias)  # Times lam, they may even have underflowed.
-    start_tree(scaled, nodes, order, work.run, potentials, work.bias)
+    settling = len(guess) > 0 or (lam > 0 and mean_cost > _MAX_COST_TO_PIVOT * mean_weight)
+    if len(guess):
+        _adopt(guess, scaled, nodes, work.run)
+    else:
+        match_greedily(scaled, nodes, work.bias, work.run)
+    lay_out(nodes, order, work.run, potentials)
+    roots = work.unsettled_roots
+    n_roots = 0
+    for node in range(n + m):
+        roots[np.uintp(n_roots)] = node
+        n_roots += nodes[node].parent == NO_PARENT
 
-    settling = lam > 0 and mean_cost > _MAX_COST_TO_PIVOT * mean_weight
     tolerance = 1 / HUGE
     for potential in potentials:
-        tolerance = max(tolerance, _PIVOT_TOLERANCE * abs(potential))
-    changed_root = order[0]
+        tolerance = max(tolerance, PIVOT_TOLERANCE * abs(potential))
     last_row = 0
-    limit = _PIVOT_LIMIT * (n + m)
+    limit = PIVOT_LIMIT * (n + m)
     for iteration in range(limit):
         if settling:
-            _settle(work, changed_root)
-            tolerance = _SETTLED_TOLERANCE * largest_weight
+            _settle(nodes, order, work.run, potentials, roots, n_roots)
+            tolerance = SETTLED_TOLERANCE * largest_weight
         i, j, last_row = find_violation(scaled, potentials, tolerance, last_row)
         if lam and not settling and (i < 0 or iteration > _MAX_SHARE_TO_PIVOT * limit):
             settling = True
@@ -217,7 +262,8 @@ def _solve(a: FloatArray, b: FloatArray, costs: FloatArray, lam: float, work: Wo
         column = np.uint32(n + j)
         moved, place, length = enter_edge(nodes, order, work.run, row, column, scaled[i, j])
         if settling:
-            changed_root = root_of(nodes, moved)
+            roots[0] = root_of(nodes, moved)
+            n_roots = 1
         else:
             # The subtree that moved shifts as a whole, so that the new edge has no slack.
             record = nodes[moved]
@@ -245,23 +291,26 @@ def solve_pairs(
     second: Weights,
     costs: FloatArray,
     lam: float,
-    wanted: BoolArray,
+    pairs: IntArray,
+    guessed: BoolArray,
+    guesses: Array,
     work: Workspace,
     values: FloatArray,
     flows: FloatArray,
 ) -> None:
-    """Solve the wanted pairs of two sets of mixtures, given the costs between all components.
+    """Solve (n_pairs, 2) pairs of two sets of mixtures, given the costs between all components.
 
-    Flows are written too, unless that array is empty.
+    A pair that is ``guessed`` starts from its row of ``guesses``. Flows are written too, unless
+    that array is empty.
     """
-    for p in range(len(first.starts) - 1):
-        for q in range(len(second.starts) - 1):
-            if not wanted[p, q]:
-                continue
-            rows = slice(first.starts[p], first.starts[p + 1])
-            columns = slice(second.starts[q], second.starts[q + 1])
-            a = first.values[rows]
-            b = second.values[columns]
-            values[p, q] = _solve(a, b, costs[rows, columns], lam, work)
-            if len(flows):
-                _write_flows(work.nodes, flows[rows, columns])
+    for pair in range(len(pairs)):
+        p = pairs[pair, 0]
+        q = pairs[pair, 1]
+        rows = slice(first.starts[p], first.starts[p + 1])
+        columns = slice(second.starts[q], second.starts[q + 1])
+        a = first.values[rows]
+        b = second.values[columns]
+        guess = guesses[pair][: len(a) + len(b) if guessed[pair] else 0]
+        values[p, q] = _solve(a, b, costs[rows, columns], lam, guess, work)
+        if len(flows):
+            _write_flows(work.nodes, flows[rows, columns])

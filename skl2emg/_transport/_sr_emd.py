@@ -1,9 +1,14 @@
 """SR-EMD between weight vectors, for one problem or for all pairs of two sets."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skl2emg._compute import BoolArray, FloatArray
+from skl2emg._compute import BoolArray, FloatArray, IntArray
+from skl2emg._transport._cuts import MAX_SMALL
+from skl2emg._transport._guess import guess_forests
+from skl2emg._transport._small import solve_small
 from skl2emg._transport._solver import Weights, solve_pairs, workspace
 
 # Weights that were normalised in float32 miss 1 by up to about this.
@@ -25,6 +30,35 @@ def _pot_emd(a: FloatArray, b: FloatArray, costs: FloatArray) -> float:
     return value
 
 
+def _check_finite(costs: FloatArray, lam: float) -> None:
+    # One sum finds NaN, infinity, and a product with lam that would overflow.
+    if not math.isfinite((lam or 1) * costs.sum()):
+        raise ValueError("Costs must be finite.")
+
+
+def _solve_one_by_one(
+    a: Weights,
+    b: Weights,
+    costs: FloatArray,
+    lam: float,
+    pairs: IntArray,
+    values: FloatArray,
+    plan: FloatArray,
+) -> None:
+    """Fill in the values and the flows of (n_pairs, 2) pairs, of any sizes and totals."""
+    sizes = (int(a.sizes.max()), int(b.sizes.max()))
+    guessed, guesses = guess_forests(a, b, costs, lam, pairs, sizes)
+    solve_pairs(a, b, costs, lam, pairs, guessed, guesses, workspace(*sizes), values, plan)
+    stalled = np.isnan(values)
+    if stalled.any():
+        if lam:
+            raise RuntimeError("The SR-EMD solver reached its limit of pivots without converging.")
+        for p, q in np.argwhere(stalled):
+            rows = a.of(p)
+            columns = b.of(q)
+            values[p, q] = _pot_emd(a.values[rows], b.values[columns], costs[rows, columns])
+
+
 def transport(
     a: Weights,
     b: Weights,
@@ -38,11 +72,11 @@ def transport(
     Parameters
     ----------
     a, b : Weights
-        The two sets.
+        The two sets. Each mixture's weights sum to 1.
     costs : array of shape (len(a.values), len(b.values))
         The costs between all their components.
     lam : float
-        As in `sr_emd`, or 0 for the exact EMD between equal totals.
+        As in `sr_emd`, or 0 for the exact EMD.
     wanted : array of bool, of the shape of the values, optional
         The pairs to solve; all by default.
     flows : bool, default=False
@@ -55,28 +89,36 @@ def transport(
     plan : array of the shape of the costs
         The flows. It is empty unless they are asked for.
     """
-    # One sum finds NaN, infinity, and a product with lam that would overflow.
-    if not np.isfinite((lam or 1) * costs.sum()):
-        raise ValueError("Costs must be finite.")
-    values = np.zeros((len(a.starts) - 1, len(b.starts) - 1))
+    _check_finite(costs, lam)
+    costs = np.ascontiguousarray(costs)
+    small = np.logical_and.outer(a.sizes <= MAX_SMALL, b.sizes <= MAX_SMALL)
+    values = np.zeros(small.shape)
     plan = np.zeros(costs.shape if flows else (0, 0))
-    if wanted is None:
-        wanted = np.ones(values.shape, bool)
-    work = workspace(np.diff(a.starts).max(), np.diff(b.starts).max())
-    solve_pairs(a, b, np.ascontiguousarray(costs), float(lam), wanted, work, values, plan)
-    stalled = np.isnan(values)
-    if stalled.any():
-        if lam:
-            raise RuntimeError("The SR-EMD solver reached its limit of pivots without converging.")
-        for p, q in np.argwhere(stalled):
-            rows = a.of(p)
-            columns = b.of(q)
-            values[p, q] = _pot_emd(a.values[rows], b.values[columns], costs[rows, columns])
+    large = ~small
+    if wanted is not None:
+        small &= wanted
+        large &= wanted
+    if small.any():
+        solve_small(a, b, costs, float(lam), small, values, plan)
+    # Only the general solver has a rule against cycling, so it takes any pair that stalled.
+    left = large | np.isnan(values)
+    if left.any():
+        pairs = np.ascontiguousarray(np.argwhere(left))
+        _solve_one_by_one(a, b, costs, float(lam), pairs, values, plan)
     return values, plan
 
 
 def _alone(weights: FloatArray) -> Weights:
     return Weights(weights, np.array([0, len(weights)]))
+
+
+def _solve_alone(
+    a: FloatArray, b: FloatArray, cost: FloatArray, lam: float
+) -> tuple[float, FloatArray]:
+    value = np.zeros((1, 1))
+    plan = np.zeros(cost.shape)
+    _solve_one_by_one(_alone(a), _alone(b), cost, lam, np.zeros((1, 2), np.intp), value, plan)
+    return value.item(), plan
 
 
 def _solve_one(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> tuple[float, FloatArray]:
@@ -102,14 +144,12 @@ def _solve_one(a: ArrayLike, b: ArrayLike, cost: ArrayLike, lam: float) -> tuple
     if normalised:
         a = a / total_a
         b = b / total_b
-    values, plan = transport(_alone(a), _alone(b), cost, lam, flows=True)
-    value = values.item()
+    _check_finite(cost, lam)
+    value, plan = _solve_alone(a, b, cost, float(lam))
     if not normalised and lam * cost.max() < _MIN_RESOLVED_COST * max(a.max(), b.max()):
         # The marginals are right, and the optimal flows are the EMD's between those.
         rough_plan = plan
-        sent = _alone(rough_plan.sum(axis=1))
-        received = _alone(rough_plan.sum(axis=0))
-        _, plan = transport(sent, received, cost, 0.0, flows=True)
+        _, plan = _solve_alone(rough_plan.sum(axis=1), rough_plan.sum(axis=0), cost, 0.0)
         value += float(np.vdot(cost, plan - rough_plan))
     return value, plan
 

@@ -7,6 +7,7 @@ from scipy.optimize import brentq
 
 from skl2emg import MixtureDistance, sr_emd, sr_emd_plan
 from skl2emg._transport import _sr_emd
+from skl2emg._transport._cuts import MAX_SMALL
 
 
 def problem(rng, kind):
@@ -130,8 +131,12 @@ def test_bad_input_raises(arguments):
         sr_emd(*arguments)
 
 
+def stall(*arguments):
+    arguments[-2].fill(np.nan)
+
+
 def test_reaching_the_limit_raises(monkeypatch):
-    monkeypatch.setattr(_sr_emd, "solve_pairs", lambda *arguments: arguments[6].fill(np.nan))
+    monkeypatch.setattr(_sr_emd, "solve_pairs", stall)
     with pytest.raises(RuntimeError, match="limit"):
         sr_emd([1], [1], [[1]], 1)
 
@@ -154,5 +159,93 @@ def test_without_lam_it_is_pots_emd(rng, monkeypatch, kind, scale, power):
 
 
 def test_pot_finishes_an_exact_emd_that_reaches_the_limit(monkeypatch):
-    monkeypatch.setattr(_sr_emd, "solve_pairs", lambda *arguments: arguments[6].fill(np.nan))
+    monkeypatch.setattr(_sr_emd, "solve_small", stall)
+    monkeypatch.setattr(_sr_emd, "solve_pairs", stall)
     assert exact_emd(np.array([0.25, 0.75]), np.ones(1), np.array([[4.0], [8.0]])) == 7
+
+
+def weight_sets(rng, kind, sizes_a, sizes_b):
+    """Two sets of mixtures' weights, and the costs between all their components."""
+    sides = []
+    for sizes in (sizes_a, sizes_b):
+        parts = [rng.dirichlet(np.ones(size)) for size in sizes]
+        if kind == "ties":
+            parts = [np.ones(size) for size in sizes]
+        elif kind == "zeros":
+            parts = [part * (part >= np.median(part)) for part in parts]
+        values = np.concatenate([part / part.sum() for part in parts])
+        sides.append(_sr_emd.Weights(values, np.cumsum([0, *sizes])))
+    n, m = sum(sizes_a), sum(sizes_b)
+    costs = np.linalg.norm(rng.normal(size=(n, 1, 3)) - rng.normal(size=(m, 3)), axis=2)
+    if kind == "ties":
+        costs = rng.integers(0, 3, (n, m)).astype(float)
+    elif kind == "outliers":
+        costs[rng.random(n) < 0.1] *= 1e6
+    return *sides, costs
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties", "zeros", "outliers"])
+@pytest.mark.parametrize("lam", [1e-7, 1e-3, 0.03, 0.3, 10, 1e9])
+def test_small_pairs_meet_the_optimality_conditions_in_lanes(rng, monkeypatch, kind, lam):
+    monkeypatch.delattr(_sr_emd, "solve_pairs")
+    sizes = [1, 2, MAX_SMALL, *rng.integers(1, MAX_SMALL, 12)]
+    a, b, costs = weight_sets(rng, kind, sizes, sizes[:-2])
+    values, plan = _sr_emd.transport(a, b, costs, lam, flows=True)
+    for p, q in np.ndindex(values.shape):
+        flows, cost = plan[a.of(p), b.of(q)], costs[a.of(p), b.of(q)]
+        rows = a.values[a.of(p)] - flows.sum(axis=1)
+        columns = b.values[b.of(q)] - flows.sum(axis=0)
+        slack = lam * cost - rows[:, None] - columns
+        assert flows.min() >= 0
+        assert slack.min() > -1e-12
+        assert np.abs(slack[flows > 1e-15]).max(initial=0) < 1e-12
+        assert np.count_nonzero(flows) < sum(cost.shape)
+        value = (flows * cost).sum() + (rows @ rows + columns @ columns) / (2 * lam)
+        assert values[p, q] == pytest.approx(value, rel=1e-9, abs=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties"])
+@pytest.mark.parametrize("lam", [0, 5e-324, 1e-30, 1e-16, 1e-14, 1e-12])
+def test_small_pairs_at_a_tiny_lam_are_at_pots_emd(rng, kind, lam):
+    a, b, costs = weight_sets(rng, kind, [1, 4, 9, MAX_SMALL], [1, 3, 7, 12, 20])
+    values, _ = _sr_emd.transport(a, b, costs, lam)
+    for p, q in np.ndindex(values.shape):
+        emd = ot.emd2(a.values[a.of(p)], b.values[b.of(q)], costs[a.of(p), b.of(q)].copy())
+        assert values[p, q] == pytest.approx(emd, rel=1e-9, abs=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties"])
+@pytest.mark.parametrize("lam", [0, 0.03, 0.5])
+def test_a_pair_has_the_same_bits_in_any_batch(rng, kind, lam):
+    sizes = [3, 40, 17, 1, 8, MAX_SMALL, MAX_SMALL + 1, 5, 70]
+    a, b, costs = weight_sets(rng, kind, sizes, sizes)
+    values, _ = _sr_emd.transport(a, b, costs, lam)
+    for p, q in np.ndindex(values.shape):
+        sides = _sr_emd._alone(a.values[a.of(p)]), _sr_emd._alone(b.values[b.of(q)])
+        assert _sr_emd.transport(*sides, costs[a.of(p), b.of(q)], lam)[0].item() == values[p, q]
+
+
+def test_a_small_pair_that_stalls_is_solved_alone(rng, monkeypatch):
+    a, b, costs = weight_sets(rng, "plain", [3, 6], [4, 5])
+    expected, _ = _sr_emd.transport(a, b, costs, 0.1)
+    monkeypatch.setattr(_sr_emd, "solve_small", stall)
+    assert_allclose(_sr_emd.transport(a, b, costs, 0.1)[0], expected, rtol=1e-12)
+
+
+def test_the_guess_holds_most_of_the_optimal_flow(rng):
+    a, b, costs = weight_sets(rng, "plain", [50], [45])
+    pairs = np.zeros((1, 2), int)
+    [guessed], [edges] = _sr_emd.guess_forests(a, b, costs, 0.01, pairs, costs.shape)
+    assert guessed
+    assert sorted(edges["node"]) == list(range(95))
+    edges = edges[edges["parent"] < 95]
+    rows, columns = np.sort([edges["node"], edges["parent"]], axis=0)
+    flows = sr_emd_plan(a.values, b.values, costs, 0.01)
+    assert flows[rows, columns - 50].sum() > 0.85 * flows.sum()
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_weights_beyond_float32_scale_the_value(rng, scale):
+    a, b, costs = weight_sets(rng, "plain", [30], [25])
+    scaled = sr_emd(scale * a.values, scale * b.values, costs, scale * 0.02)
+    assert scaled / scale == pytest.approx(sr_emd(a.values, b.values, costs, 0.02), rel=1e-9)
