@@ -12,6 +12,7 @@ from skl2emg._numerics._kmeans import Mapper, kmeans, row_chunks
 from skl2emg._numerics._lane_algebra import cholesky, clear_entries, copy_entries, trace_of
 from skl2emg._numerics._matrices import (
     diagonal_of,
+    exponential,
     lower_factor,
     outer,
     side_of,
@@ -64,6 +65,7 @@ __all__ = [
     "diagonal_of",
     "embed_diagonal",
     "euclidean",
+    "exponential",
     "fast_gram_log",
     "full_covariances",
     "gram_log",

@@ -36,6 +36,8 @@ def check_gaussians(means: ArrayLike, covariances: ArrayLike) -> Gaussians:
         )
     if not (np.isfinite(means).all() and np.isfinite(covariances).all()):
         raise ValueError("Means and covariances must be finite.")
+    if np.array_equal(covariances, covariances.mT):  # The usual case, and quick to see.
+        return means, covariances
     largest = np.abs(covariances).max(axis=(-2, -1), keepdims=True)
     if (np.abs(covariances - covariances.mT) > _SYMMETRY_TOLERANCE * largest).any():
         raise ValueError("Covariances must be symmetric.")

@@ -12,6 +12,12 @@ from skl2emg._compute import FloatArray, IntArray
 # Eight Gauss-Legendre nodes give log(I + X) to rounding error while the norm of X is below this.
 _PADE_RADIUS = 0.25
 _PADE_NODES = 8
+# Twenty terms of Taylor's series give exp(X) to rounding error while X's radius is below this.
+_TAYLOR_RADIUS = 1.25
+# Row r holds the coefficients of I, X, X^2 and X^3 in the factor of X^(4 r).
+_TAYLOR_TERMS = np.reshape([1 / math.factorial(k) for k in range(20)], (5, 4))
+# The powers of matrices with this many numbers in all stay in the processor's cache.
+_NUMBERS_PER_CHUNK = 16_000
 
 
 @cache
@@ -25,7 +31,9 @@ def side_of(n_entries: int) -> int:
     """Return the side of a triangle with this many entries."""
     n = math.isqrt(2 * n_entries)
     if n * (n + 1) // 2 != n_entries:
-        raise ValueError(f"The vectors' length fits no matrix: {n_entries} is not triangular.")
+        raise ValueError(
+            f"The vectors' length fits no matrix: {n_entries} is not n (n + 1) / 2 for any n."
+        )
     return n
 
 
@@ -87,11 +95,9 @@ def unvectorize(vectors: ArrayLike) -> FloatArray:
     vectors = np.asarray(vectors, float)
     n = side_of(vectors.shape[-1])
     rows, columns, weights = triangle(n)
-    entries = vectors / weights
-    matrices = np.empty((*vectors.shape[:-1], n, n))
-    matrices[..., rows, columns] = entries
-    matrices[..., columns, rows] = entries
-    return matrices
+    places = np.empty((n, n), int)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return (vectors / weights).take(places, axis=-1)
 
 
 def diagonal_of(matrices: FloatArray) -> FloatArray:
@@ -108,6 +114,48 @@ def spectral(function: Callable[[FloatArray], FloatArray], matrices: FloatArray)
     """Apply a function to the ascending eigenvalues of symmetric matrices."""
     values, vectors = np.linalg.eigh(matrices)
     return (vectors * function(values)[..., None, :]) @ vectors.mT
+
+
+def _exponential(matrices: FloatArray, triangular: bool) -> FloatArray:
+    """Halve (K, n, n) matrices until Taylor's series converges, and then square as often."""
+    count, n, _ = matrices.shape
+    powers = np.empty((count, 5, n, n))
+    powers[:, 0] = np.eye(n)
+    powers[:, 1] = matrices
+    for k in range(2, 5):
+        np.matmul(powers[:, k - 1], matrices, out=powers[:, k])
+    flat = powers.reshape(count, 5, n * n)
+    # The norms of powers bound the series too, and exaggerate less (Al-Mohy and Higham, 2009).
+    radii = (np.vecdot(flat[:, 3:], flat[:, 3:]) ** [1 / 6, 1 / 8]).max(axis=1)
+    n_halvings = np.frexp(radii / _TAYLOR_RADIUS)[1].clip(0)
+    scales = 0.5 ** np.outer(n_halvings, range(5))  # Of each power.
+
+    # Horner's rule in X^4 takes few products (Paterson and Stockmeyer, 1973).
+    factors = ((_TAYLOR_TERMS * scales[:, None, :4]) @ flat[:, :4]).reshape(count, -1, n, n)
+    fourth = powers[:, 4] * scales[:, 4, None, None]
+    result = factors[:, -1]
+    for k in range(len(_TAYLOR_TERMS) - 2, -1, -1):
+        result = result @ fourth
+        result += factors[:, k]
+    for n_left in range(n_halvings.max(), -1, -1):
+        if triangular:  # The diagonal is known, and squaring would double its error each time.
+            shares = 0.5 ** np.minimum(n_halvings, n_left)[:, None]
+            result.reshape(count, -1)[:, :: n + 1] = np.exp(shares * diagonal_of(matrices))
+        if n_left:
+            np.copyto(result, result @ result, where=(n_halvings >= n_left)[:, None, None])
+    return result
+
+
+def exponential(matrices: FloatArray, triangular: bool = False) -> FloatArray:
+    """Return the exponentials of (..., n, n) matrices, which are symmetric or else triangular."""
+    if not np.isfinite(matrices).all():
+        raise ValueError("The logarithms must be finite.")
+    batch = matrices.reshape(-1, *matrices.shape[-2:])
+    result = np.empty(batch.shape)
+    length = math.ceil(_NUMBERS_PER_CHUNK / matrices.shape[-1] ** 2)
+    for first in range(0, len(batch), length):
+        result[first : first + length] = _exponential(batch[first : first + length], triangular)
+    return result.reshape(matrices.shape)
 
 
 def lower_factor(covariances: FloatArray) -> FloatArray:

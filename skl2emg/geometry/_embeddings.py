@@ -10,13 +10,13 @@ from skl2emg._numerics import (
     check_gaussians,
     diagonal_of,
     embed_diagonal,
+    exponential,
     gram_log,
     lower_factor,
     outer,
     pack_matrices,
     packed_places,
     side_of,
-    spectral,
     triangular_log,
     unvectorize,
     vectorize,
@@ -49,8 +49,10 @@ def _unknown(embedding: str) -> ValueError:
 
 def traceless(logs: FloatArray) -> FloatArray:
     """Return the logarithms of the same matrices, scaled to a determinant of 1."""
-    mean_eigenvalues = diagonal_of(logs).mean(axis=-1)
-    return logs - mean_eigenvalues[..., None, None] * np.eye(logs.shape[-1])
+    diagonal = np.arange(logs.shape[-1])
+    scaled = logs.copy()
+    scaled[..., diagonal, diagonal] -= diagonal_of(logs).mean(axis=-1, keepdims=True)
+    return scaled
 
 
 def _free_entries(n: int) -> tuple[IntArray, IntArray]:
@@ -208,19 +210,19 @@ def unembed(
         return means, diagonal_of(covariances)
     match embedding:
         case "auto" | "ie-left":
-            return _from_second_moments(spectral(np.exp, 2 * unvectorize(vectors)))
+            return _from_second_moments(exponential(2 * unvectorize(vectors)))
         case "ie-right":
             # The root of A^T A is Q A for an orthogonal Q, and QR finds A up to its rows' signs.
-            affine = np.linalg.qr(spectral(np.exp, unvectorize(vectors))).R
+            affine = np.linalg.qr(exponential(unvectorize(vectors))).R
             affine *= np.sign(diagonal_of(affine))[..., None]
             return from_affine(affine / affine[..., -1:, -1:])
         case "covariance":
-            covariances = spectral(np.exp, unvectorize(vectors))
+            covariances = exponential(unvectorize(vectors))
             return np.zeros(covariances.shape[:-1]), covariances
         case "calvo" | "lovric":
             return _from_second_moments(unvectorize(vectors))
         case "lovric-loge":
-            return _from_second_moments(spectral(np.exp, unvectorize(vectors)))
+            return _from_second_moments(exponential(unvectorize(vectors)))
         case "de" | "gong" | "skovgaard" | "amari":
             return _unembed_parts(vectors, embedding)
     raise _unknown(embedding)

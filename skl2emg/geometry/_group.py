@@ -8,10 +8,16 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import expm
 
 from skl2emg._compute import FloatArray
-from skl2emg._numerics import Gaussians, check_gaussians, diagonal_of, triangular_log, upper_factor
+from skl2emg._numerics import (
+    Gaussians,
+    check_gaussians,
+    diagonal_of,
+    exponential,
+    triangular_log,
+    upper_factor,
+)
 
 GaussiansLike: TypeAlias = tuple[ArrayLike, ArrayLike]
 """Means and covariances that have not been checked yet."""
@@ -147,8 +153,11 @@ def affine_exp(matrices: ArrayLike) -> FloatArray:
     array([[1., 3.],
            [0., 1.]])
     """
+    matrices = np.asarray(matrices, float)
+    if matrices.ndim < 2 or matrices.shape[-2] != matrices.shape[-1]:
+        raise ValueError(f"The matrices must be square; got the shape {matrices.shape}.")
     # Rounding could leave something below the diagonal, which `affine_log` would refuse.
-    return np.triu(expm(np.asarray(matrices, float)))
+    return exponential(np.triu(matrices), triangular=True)
 
 
 def identity(n: int) -> Gaussians:

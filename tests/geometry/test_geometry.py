@@ -172,3 +172,28 @@ def test_ground_distances_are_equal_by_value():
     assert learned != g.GroundDistance() == g.GroundDistance("spd")
     assert g.GroundDistance("product") == g.GroundDistance("product", 0.4)
     assert g.GroundDistance("product", 1) != g.GroundDistance()
+
+
+@pytest.mark.parametrize("size", [1e-9, 1, 8])
+def test_affine_exp_is_scipys_in_any_batch(rng, size):
+    logs = np.triu(rng.normal(size=(700, 5, 5))) * size * rng.random((700, 1, 1))
+    logs[:, -1] = 0
+    found = g.affine_exp(logs)
+    largest = np.abs(found).max(axis=(1, 2), keepdims=True)
+    assert_allclose(found / largest, linalg.expm(logs) / largest, atol=1e-12)
+    assert np.array_equal(g.affine_exp(logs[-1]), found[-1])
+
+
+def test_affine_exp_keeps_small_deviations_beside_a_far_mean():
+    mean, variances = np.array([1e9, -3.0]), np.array([1e-12, 1e4])
+    vector = g.embed(mean, np.diag(variances), "de")
+    found_mean, found_covariance = g.unembed(vector, "de")
+    assert_allclose(found_mean, mean, rtol=1e-12)
+    assert_allclose(found_covariance.diagonal(), variances, rtol=1e-12)
+
+
+def test_exponentials_refuse_bad_input():
+    with pytest.raises(ValueError, match="finite"):
+        g.unembed([0.0, np.nan, 0.0])
+    with pytest.raises(ValueError, match="square"):
+        g.affine_exp(np.zeros((2, 3)))
