@@ -39,7 +39,9 @@ def _resolve_ground(
     _check_carried(mixtures, carried)
     if carried is None:
         if theta is not None and ground == "spd":
-            raise ValueError('theta belongs to d(theta). Set ground="product", or theta=None.')
+            raise ValueError(
+                'theta applies only to ground="product". Set that, or leave theta=None.'
+            )
         return GroundDistance(ground or ("spd" if theta is None else "product"), theta)
     if ground not in (None, carried.ground) or theta not in (None, carried.theta):
         raise ValueError(

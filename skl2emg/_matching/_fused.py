@@ -12,7 +12,7 @@ from skl2emg._compute import FloatArray, IntArray
 from skl2emg._engine import Executor, single_threaded
 from skl2emg._matching._distance import MixtureDistance, as_queries, plain_copies
 from skl2emg._matching._index import MixtureIndex
-from skl2emg._matching._search import Neighbours, search
+from skl2emg._matching._search import Neighbours, Search
 from skl2emg._matching._sets import MixtureSet
 from skl2emg._matching._whitening import Whitening, learn_whitening
 from skl2emg._mixtures import Mixture
@@ -30,6 +30,10 @@ MAX_GROWTH = 1.1
 _QUERIES_PER_TASK = 32
 # The costs to this many mixtures stay in the processor's cache.
 _MIXTURES_PER_SOLVE = 256
+# The tight bounds of an image cost this share of solving one pair, for reading its points, and
+# this share more for each query. Both are doubled, because half of the open pairs are never solved.
+_COST_OF_READING = 0.4
+_COST_OF_BOUNDING = 0.08
 # Whitening anew moves an image from itself by less than this. White mixtures are about 1 apart.
 _ROUNDING = 1e-9
 
@@ -165,6 +169,10 @@ class _Batch:
         images = slice(first, first + count)
         return replace(self, prepared=[mixtures.run(images) for mixtures in self.prepared])
 
+    def take(self, images: IntArray) -> "_Batch":
+        """Return a copy of any of the images."""
+        return replace(self, prepared=[mixtures.take(images) for mixtures in self.prepared])
+
     def in_runs(self, function: Callable[["_Batch"], _Result], executor: Executor) -> list[_Result]:
         """Apply a function to runs of the images, on threads."""
         firsts = range(0, self.size, _QUERIES_PER_TASK)
@@ -178,6 +186,13 @@ class _Batch:
                 columns = slice(first, first + _MIXTURES_PER_SOLVE)
                 block = index.measure.block(mixtures, index.prepared.take(targets[columns]))
                 total[:, columns] += weight * block
+        return total
+
+    def lower_bounds(self, tight: bool) -> FloatArray:
+        """Return lower bounds on `distances`, to all the indexed images."""
+        total = np.zeros((self.size, self.fused.size))
+        for weight, index, mixtures in zip(self.fused.weights, self.indexes, self.prepared):
+            total += weight * index.lower_bounds(mixtures, tight)
         return total
 
     def isolation(self, executor: Executor) -> FloatArray:
@@ -216,22 +231,31 @@ class Queries:
         return distances
 
     def nearest(self, count: int, candidates: IntArray) -> Neighbours:
-        """Return each query's nearest few among some indexed images, as positions among those."""
+        """Return each query's nearest few among ascending indexed images, as places in those."""
         fused = self.batch.fused
-        factors = fused.isolation[candidates] ** -0.5
-        lower_bounds = [index.lower_bounds() for index in self.batch.indexes]
+        # Candidates ascend, so if they are as many as the images, they are all of them.
+        columns = slice(None) if len(candidates) == fused.size else candidates
+        factors = (
+            1 / np.sqrt(fused.isolation[columns])
+            if len(fused.landmarks)
+            else np.ones(len(candidates))
+        )
 
         def exact(query: _Batch, chosen: IntArray) -> FloatArray:
             return query.distances(candidates[chosen])[0] * factors[chosen]
 
         def search_run(run: _Batch) -> list[Neighbours]:
-            bounds = np.zeros((run.size, fused.size))
-            for weight, lower_bound, mixtures in zip(fused.weights, lower_bounds, run.prepared):
-                bounds += weight * lower_bound(mixtures)
-            return [
-                search(row[candidates] * factors, partial(exact, run.run(query, 1)), count)
+            bounds = run.lower_bounds(tight=False)[:, columns]
+            bounds *= factors
+            searches = [
+                Search(row, partial(exact, run.run(query, 1)), count)
                 for query, row in enumerate(bounds)
             ]
+            n_open = np.array([len(search.open) for search in searches])
+            hard = np.flatnonzero(n_open > _COST_OF_BOUNDING * fused.size)
+            if n_open[hard].sum() > (_COST_OF_READING + _COST_OF_BOUNDING * len(hard)) * fused.size:
+                bounds[hard] = run.take(hard).lower_bounds(tight=True)[:, columns] * factors
+            return [search.finish(row) for search, row in zip(searches, bounds)]
 
         found = [one for run in self.batch.in_runs(search_run, self.executor) for one in run]
         # A query's own isolation changes no ranking, so it comes last.

@@ -9,6 +9,7 @@ import numpy as np
 
 from skl2emg._compute import FloatArray, IntArray
 from skl2emg._engine import Executor, check_fits, single_threaded
+from skl2emg._matching._bounds import CentroidBounds, ComponentBounds
 from skl2emg._matching._measures import (
     EMDKL,
     GQFD,
@@ -17,7 +18,6 @@ from skl2emg._matching._measures import (
     Measure,
     Transport,
 )
-from skl2emg._matching._search import LowerBounds
 from skl2emg._matching._sets import MixtureSet, digest, join, runs
 from skl2emg._mixtures import Mixture, stack
 from skl2emg._numerics import Mapper, full_covariances
@@ -105,7 +105,7 @@ class MixtureIndex:
         self.mixtures = mixtures
         self.comparison = comparison
         self.diagonal = diagonal and all(mixture.covariances.ndim == 2 for mixture in mixtures)
-        self._bounds: LowerBounds | None = None  # Only searches need them.
+        self._bounds: dict[bool, Callable[[MixtureSet], FloatArray]] = {}  # For searches.
         with single_threaded:
             if comparison.measure in TRANSPORT_MEASURES:
                 self._set_up_transport(scale, mapper)
@@ -138,7 +138,9 @@ class MixtureIndex:
         self.prepared = self.prepare(self.mixtures, mapper)
 
     def _mean_cost(self) -> float:
-        keys = np.concatenate([np.abs(m.means).sum(axis=1) + m.weights for m in self.mixtures])
+        means = np.concatenate([mixture.means for mixture in self.mixtures])
+        weights = np.concatenate([mixture.weights for mixture in self.mixtures])
+        keys = np.abs(means).sum(axis=1) + weights
         chosen = _at_even_quantiles(keys, self.prepared.weights.values, _N_SCALE_COMPONENTS)
         components = self.prepared.components.take(chosen)
         return float(self.comparison.ground.costs(components, components).mean()) or 1.0
@@ -160,16 +162,17 @@ class MixtureIndex:
         index = copy(self.accepting(mixtures))
         index.prepared = join([index.prepared, index.prepare(mixtures, mapper)])
         index.mixtures = [*self.mixtures, *mixtures]
-        index._bounds = None
+        index._bounds = {}
         return index
 
-    def lower_bounds(self) -> Callable[[MixtureSet], FloatArray]:
-        """Return a function from queries to lower bounds on their distances."""
+    def lower_bounds(self, queries: MixtureSet, tight: bool) -> FloatArray:
+        """Return lower bounds on the queries' distances: tight ones, or much quicker ones."""
         if not isinstance(self.measure, Transport):
-            return lambda queries: np.zeros((queries.size, self.prepared.size))
-        if self._bounds is None:
-            self._bounds = LowerBounds(self.prepared, self.measure, self.scale)
-        return self._bounds
+            return np.zeros((queries.size, self.prepared.size))
+        if tight not in self._bounds:
+            kind = ComponentBounds if tight else CentroidBounds
+            self._bounds[tight] = kind(self.prepared, self.measure, self.scale)
+        return self._bounds[tight](queries)
 
     def spread_out(self, count: int) -> IntArray:
         """Return up to ``count`` mixtures that are spread over the set, whatever its order."""
@@ -217,10 +220,11 @@ class MixtureIndex:
         """Fill the matrix block by block. Without queries, solve each indexed pair once."""
         own = queries is None
         row_set = self.prepared if queries is None else queries
+        column_runs = runs(self.prepared.weights.starts, len(row_set.weights.values))
         places = [
             (rows, columns)
-            for rows in runs(row_set.weights.starts)
-            for columns in runs(self.prepared.weights.starts)
+            for rows in (column_runs if own else runs(row_set.weights.starts))
+            for columns in column_runs
             if not own or rows.start <= columns.start
         ]
         out = np.empty((row_set.size, self.prepared.size))

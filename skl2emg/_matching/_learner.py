@@ -89,7 +89,10 @@ def _check_pairs(pairs: Array, similar: Array, n_mixtures: int) -> tuple[IntArra
     if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
         raise ValueError(f"pairs must be integers of shape (n_pairs, 2); got shape {pairs.shape}.")
     if similar.shape != (len(pairs),) or len(np.unique(similar > 0)) < 2:
-        raise ValueError("similar needs one flag for each pair, and both kinds of pair.")
+        raise ValueError(
+            f"similar must hold one True or False for each of the {len(pairs)} pairs, with at "
+            "least one of each."
+        )
     if pairs.min() < 0 or pairs.max() >= n_mixtures:
         raise ValueError(f"pairs must index the {n_mixtures} mixtures, from 0.")
     return pairs.astype(np.int64), similar > 0

@@ -15,6 +15,9 @@ TRANSPORT_MEASURES = ("sr-emd", "emd")
 
 MEASURES = (*TRANSPORT_MEASURES, "emd-kl", "match-kl", "gqfd")
 
+# Narrower strips skip more pairs, but take more calls.
+_MIXTURES_PER_STRIP = 8
+
 
 class Measure:
     """A dissimilarity, with everything that it takes from the training set."""
@@ -115,8 +118,8 @@ class GQFD(Measure):
     gamma: float
 
     def _similarities(self, a: FloatArray, b: FloatArray, n_features: int) -> FloatArray:
-        squares, log_determinants = pooled_mahalanobis(a, b, n_features, determinants=True)
-        return np.exp(-self.gamma * squares - log_determinants / 2)
+        squares, volumes = pooled_mahalanobis(a, b, n_features, determinants=True)
+        return np.exp(-self.gamma * squares) / volumes
 
     def prepare(self, weights: Weights, means: FloatArray, covariances: FloatArray) -> Prepared:
         n_features = means.shape[1]
@@ -136,6 +139,17 @@ class GQFD(Measure):
         return np.add.reduceat(terms, mixtures.weights.starts[:-1])
 
     def block(self, a: MixtureSet, b: MixtureSet, wanted: BoolArray | None = None) -> FloatArray:
+        if wanted is None:
+            return self._all_pairs(a, b)
+        # Each pair is costly, so a strip of rows starts at the first column that it wants.
+        values = np.zeros(wanted.shape)
+        for start in range(0, a.size, _MIXTURES_PER_STRIP):
+            rows = slice(start, start + _MIXTURES_PER_STRIP)
+            columns = slice(wanted[rows].any(axis=0).argmax(), b.size)
+            values[rows, columns] = self._all_pairs(a.run(rows), b.run(columns))
+        return values
+
+    def _all_pairs(self, a: MixtureSet, b: MixtureSet) -> FloatArray:
         similarities = self._similarities(
             a.components.packed, b.components.packed, a.components.n_features
         )

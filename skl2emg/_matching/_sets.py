@@ -14,6 +14,8 @@ from skl2emg._transport import Weights
 
 # The costs between two runs of this many components stay in the processor's cache.
 _COMPONENTS_PER_RUN = 320
+# The points of a run this many times as long still stay in the larger cache.
+_MAX_STRETCH = 3
 
 
 class MixtureSet(NamedTuple):
@@ -51,7 +53,7 @@ class MixtureSet(NamedTuple):
 
 def join(sets: Sequence[MixtureSet]) -> MixtureSet:
     """Concatenate sets that are prepared for the same measure."""
-    counts = np.concatenate([np.diff(part.weights.starts) for part in sets])
+    counts = np.concatenate([part.weights.sizes for part in sets])
     weights = Weights(
         np.concatenate([part.weights.values for part in sets]),
         np.concatenate([[0], counts.cumsum()]),
@@ -64,9 +66,13 @@ def join(sets: Sequence[MixtureSet]) -> MixtureSet:
     return MixtureSet(weights, components)
 
 
-def runs(starts: IntArray) -> list[slice]:
-    """Cut a set into runs of whole mixtures, given where each mixture's components start."""
-    run_of_mixture = starts[:-1] // _COMPONENTS_PER_RUN
+def runs(starts: IntArray, n_partners: int = _COMPONENTS_PER_RUN) -> list[slice]:
+    """Cut a set into runs of whole mixtures, given where each mixture's components start.
+
+    Runs that will be compared with only a few components are longer, to be worth their calls.
+    """
+    stretch = min(max(_COMPONENTS_PER_RUN // n_partners, 1), _MAX_STRETCH)
+    run_of_mixture = starts[:-1] // (stretch * _COMPONENTS_PER_RUN)
     firsts = np.flatnonzero(np.diff(run_of_mixture, prepend=-1))
     return [slice(first, last) for first, last in pairwise([*firsts.tolist(), len(starts) - 1])]
 

@@ -81,7 +81,7 @@ def _mahalanobis_kernel(
     columns: FloatArray,
     n: int,
     squares: FloatArray,
-    log_determinants: FloatArray,
+    volumes: FloatArray,
 ) -> None:
     """Compare the packed Gaussian in one of ``columns`` with those in all ``rows``."""
     n_covariances = len(columns) - n
@@ -104,11 +104,11 @@ def _mahalanobis_kernel(
         else:
             cholesky(pooled, n, n + 1)
         column(squares, problem, 0)[i] = dot(gap, gap, n)
-        if len(log_determinants):
-            total = 0.0
-            for k in range(n):
-                total += 2.0 * math.log(pooled[k if diagonal else row(k) + k])
-            column(log_determinants, problem, 0)[i] = total
+        if len(volumes):
+            volume = pooled[0]
+            for k in range(1, n):
+                volume *= pooled[k if diagonal else row(k) + k]
+            column(volumes, problem, 0)[i] = volume
 
 
 def pooled_mahalanobis(
@@ -120,20 +120,20 @@ def pooled_mahalanobis(
     -------
     squares : array of shape (len(a), len(b))
         ``u^T S^-1 u``, where u is the difference of the means.
-    log_determinants : array of the same shape
-        ``log |S|``. It is empty unless ``determinants`` is set.
+    volumes : array of the same shape
+        ``sqrt |S|``, which may overflow to infinity. It is empty unless ``determinants`` is set.
     """
     if len(b) < min(len(a), _ENOUGH_FOR_LANES):  # The longer side fills the lanes better.
-        squares, log_determinants = pooled_mahalanobis(b, a, n, determinants)
-        return squares.T, log_determinants.T
+        squares, volumes = pooled_mahalanobis(b, a, n, determinants)
+        return squares.T, volumes.T
     count, n_entries = b.shape
     width = padded(count)
     columns = aligned((n_entries, width), float)
     columns[:, :count] = b.T
     columns[:, count:] = b[:1].T  # Idle lanes repeat a valid Gaussian.
     squares = aligned((len(a), width), float)
-    log_determinants = aligned((len(a) if determinants else 0, width), float)
+    volumes = aligned((len(a) if determinants else 0, width), float)
     rows = np.ascontiguousarray(a)
     sizes = (2 * n_entries, 0)
-    CPU.launch(_mahalanobis_kernel, count, sizes, rows, columns, n, squares, log_determinants)
-    return squares[:, :count], log_determinants[:, :count]
+    CPU.launch(_mahalanobis_kernel, count, sizes, rows, columns, n, squares, volumes)
+    return squares[:, :count], volumes[:, :count]

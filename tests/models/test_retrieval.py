@@ -13,19 +13,20 @@ from sklearn.pipeline import make_pipeline
 from synthetic import grains
 
 import skl2emg as s
-from skl2emg._matching import _measures, _whitening
+from skl2emg._matching import _index, _measures, _whitening
 from skl2emg.metrics import mean_average_precision
 
 
 @pytest.mark.parametrize(
     "settings", [{}, {"lam": 1.0}, {"lam": 1e-6}, {"theta": 0.5}, {"measure": "emd"}]
 )
-def test_the_bound_is_below_the_distance(rng, settings):
+@pytest.mark.parametrize("tight", [True, False])
+def test_the_bound_is_below_the_distance(rng, settings, tight):
     mixtures = oracles.mixtures(rng, 60, sizes=(1, 2, 5, 7))
     step = s.MixtureDistance(**settings)
     distances, bounds = (
         step.fit_transform(mixtures),
-        step._index.lower_bounds()(step._index.prepared),
+        step._index.lower_bounds(step._index.prepared, tight),
     )
     assert (bounds <= distances).all()
     assert bounds.mean() > 0.1 * distances.mean()
@@ -45,6 +46,16 @@ def test_neighbours_are_those_of_an_exhaustive_search(rng, settings):
         found, indices = retriever.kneighbors(X, 7)
         assert_allclose(found, np.sort(distances, axis=1)[:, :7], atol=1e-9)
         assert_allclose(np.take_along_axis(distances, indices, axis=1), found, atol=1e-9)
+
+
+def test_a_varied_collection_needs_no_tight_bounds(rng, monkeypatch):
+    mixtures = oracles.mixtures(rng, 1020, 12)  # More dimensions than the centroids keep.
+    for mixture in mixtures:
+        mixture.covariances *= np.exp(rng.uniform(-15, 15))
+    monkeypatch.delattr(_index, "ComponentBounds")
+    retriever = s.ImageRetriever().fit(mixtures[20:])
+    distances = retriever.pairwise_distances(mixtures[:20])
+    assert_allclose(retriever.kneighbors(mixtures[:20], 3)[0], np.sort(distances)[:, :3])
 
 
 def test_most_pairs_are_never_solved(rng, monkeypatch):

@@ -75,7 +75,7 @@ def test_logarithms_give_nan_outside_the_rules_range(function):
 @pytest.mark.parametrize("sizes", [(3, 21), (21, 3)])
 def test_pooled_mahalanobis_matches_its_formula(rng, sizes):
     a, b = (oracles.gaussians(rng, size, 4) for size in sizes)
-    squares, log_determinants = pooled_mahalanobis(pack(*a), pack(*b), 4, determinants=True)
+    squares, volumes = pooled_mahalanobis(pack(*a), pack(*b), 4, determinants=True)
     gaps, pooled = a[0][:, None] - b[0], a[1][:, None] + b[1]
     assert_allclose(squares, np.einsum("abi,abij,abj->ab", gaps, np.linalg.inv(pooled), gaps))
-    assert_allclose(log_determinants, np.linalg.slogdet(pooled)[1])
+    assert_allclose(volumes**2, np.linalg.det(pooled))
