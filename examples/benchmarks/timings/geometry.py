@@ -38,9 +38,9 @@ def geometry(_):
     x = tuple(np.concatenate([getattr(m, n) for m in some]) for n in ("means", "covariances"))
     affine, vectors = g.to_affine(*x), g.embed(*x)
     logs, symmetric = g.affine_log(affine), g.unvectorize(vectors)
-    cholesky = {"Cholesky factors alone": partial(np.linalg.cholesky, x[1])}
+    cholesky = {"floor: Cholesky factors": partial(np.linalg.cholesky, x[1])}
     scipy_log = {"SciPy's logm, once each": lambda: [*map(logm, affine)]}
-    copy = {"a copy": symmetric.copy}
+    copy = {"floor: a copy": symmetric.copy}
     for function, arguments, peer in [
         (g.embed, x, {"NumPy, eigh": lambda: _spectral(np.log, _second_moments(*x))}),
         (g.unembed, [vectors], {"NumPy, eigh": partial(_spectral, np.exp, symmetric)}),
@@ -56,7 +56,7 @@ def geometry(_):
         (g.from_affine, [affine], cholesky),
         (g.product, [x, x], cholesky),
         (g.inverse, [x], cholesky),
-        (g.identity, [17], {"np.eye": partial(np.eye, 17)}),
+        (g.identity, [17], {"floor: np.eye": partial(np.eye, 17)}),
         (g.vectorize, [symmetric], copy),
         (g.unvectorize, [vectors], copy),
     ]:
