@@ -49,9 +49,11 @@ def test_neighbours_are_those_of_an_exhaustive_search(rng, settings):
 
 
 def test_a_varied_collection_needs_no_tight_bounds(rng, monkeypatch):
-    mixtures = oracles.mixtures(rng, 1020, 12)  # More dimensions than the centroids keep.
-    for mixture in mixtures:
-        mixture.covariances *= np.exp(rng.uniform(-15, 15))
+    # A hundred kinds of mixture, whose points have more dimensions than the centroids keep.
+    mixtures = [
+        s.Mixture(kind.weights, rng.normal(kind.means, 0.01), kind.covariances)
+        for kind in oracles.mixtures(rng, 100, 12) * 6
+    ]
     monkeypatch.delattr(_index, "ComponentBounds")
     retriever = s.ImageRetriever().fit(mixtures[20:])
     distances = retriever.pairwise_distances(mixtures[:20])
