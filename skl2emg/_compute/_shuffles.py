@@ -15,12 +15,12 @@ INTEGER_PRODUCTS = 6
 """How many sums `integer_products` forms at once. More would not fit in AVX2's registers."""
 
 
-def deal(source: Column, n: int, target: Column) -> None:
-    """Deal the numbers of n entries, lane after lane, to n entries in turn.
+def deal(source: Column, n: int, n_rounds: int, target: Column) -> None:
+    """Deal the numbers of n <= MAX_RUN entries, lane after lane, to n entries in turn.
 
-    So lane l of ``target[i]`` is number ``l n + i``. n is at most MAX_RUN.
+    So lane l of ``target[i]`` is number ``l n + i``. Each further round takes the next n entries.
     """
-    target[:n] = source[:n]
+    target[: n * n_rounds] = source[: n * n_rounds]
 
 
 def transpose_square(source: Array, target: Array) -> None:

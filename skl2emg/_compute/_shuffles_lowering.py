@@ -29,7 +29,7 @@ from skl2emg._compute._simd import WIDTH
 # Moving numbers between lanes
 
 
-_typed(_shuffles.deal, lambda source, n, target: types.none)
+_typed(_shuffles.deal, lambda source, n, n_rounds, target: types.none)
 _typed(_shuffles.transpose_square, lambda a, b: types.none if a.dtype == b.dtype else None)
 _typed(_shuffles.run_sum, lambda array, problem, i, n: _Lanes(array.dtype))
 
@@ -71,17 +71,20 @@ def _dealt(builder: ir.IRBuilder, vectors: Values) -> Values:
     return [vector for pair in zip(evens, odds) for vector in pair]
 
 
-@lower_builtin(_shuffles.deal, _Column, types.Integer, _Column)
+@lower_builtin(_shuffles.deal, _Column, types.Integer, types.Integer, _Column)
 def _deal(context: BaseContext, builder: ir.IRBuilder, sig: Signature, args: Values) -> ir.Value:
-    source_type, _, target_type = sig.args
-    source, count, target = args
+    source_type, _, _, target_type = sig.args
+    source, count, n_rounds, target = args
     entry = source_type.entry
     load = context.get_function(operator.getitem, entry(source_type, types.int64))
     store = context.get_function(operator.setitem, types.none(target_type, types.int64, entry))
     for n in _cases(builder, count, range(1, MAX_RUN + 1)):
-        vectors = [load(builder, [source, _INDEX(i)]) for i in range(n)]
-        for i, vector in enumerate(_dealt(builder, vectors)):
-            store(builder, [target, _INDEX(i), vector])
+        with cgutils.for_range(builder, n_rounds) as loop:
+            first = builder.mul(loop.index, _INDEX(n))
+            places = [builder.add(first, _INDEX(i)) for i in range(n)]
+            vectors = [load(builder, [source, place]) for place in places]
+            for place, vector in zip(places, _dealt(builder, vectors)):
+                store(builder, [target, place, vector])
     return context.get_dummy_value()
 
 

@@ -62,4 +62,4 @@ def unpack(columns: FloatArray, n: int, diagonal: bool) -> Gaussians:
     means = columns[start : start + n].T
     if diagonal:
         return means, columns[:n].T
-    return means, columns.T[:, packed_places(n)]
+    return means, columns.T.take(packed_places(n), axis=1)

@@ -93,23 +93,22 @@ def _deal_rows(planes: FloatArray, image: int, top: int, dealt: FloatArray, firs
     """
     n_planes, n_images, height, width = planes.shape
     _, n_rows, n_blocks, step, _ = dealt.shape
-    flat = planes.reshape(planes.size)
+    n_entries = n_blocks * step
     for i in range(n_planes):
         for k in range(step):
-            start = ((i * n_images + image) * height + top + k) * width
-            target = stretch(dealt, 0)[(i * n_rows + first + k) * n_blocks * step :]
-            if top + k < 0:
-                clear_entries(target, n_blocks * step)
-                continue
-            for block in range(n_blocks):
-                cell = start + block * step * WIDTH
-                if step <= MAX_RUN and cell + step * WIDTH <= len(flat):
-                    deal(stretch(flat, cell), step, target[block * step :])
-                    continue
-                for phase in range(step):
-                    for lane in range(WIDTH):
-                        place = min(cell + lane * step + phase, len(flat) - 1)
-                        dealt[i, first + k, block, phase, lane] = flat[np.uintp(place)]
+            y = top + k
+            start = ((i * n_images + image) * height + y) * width
+            target = stretch(dealt, (i * n_rows + first + k) * n_entries * WIDTH)
+            if y < 0:
+                clear_entries(target, n_entries)
+            elif step <= MAX_RUN and start + n_entries * WIDTH <= planes.size:
+                deal(stretch(planes, start), step, n_blocks, target)
+            else:
+                for block in range(n_blocks):
+                    for phase in range(step):
+                        for lane in range(WIDTH):
+                            x = min((block * WIDTH + lane) * step + phase, width - 1)
+                            dealt[i, first + k, block, phase, lane] = planes[i, image, y, x]
 
 
 @loop_helper

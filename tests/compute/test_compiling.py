@@ -45,15 +45,15 @@ np.testing.assert_allclose(out, [np.copysign(size, signed), np.sqrt(signed)], rt
 
 @numba.njit
 def move(table, n, dealt, sums, square):
-    deal(stretch(table, 3), n, scratch(dealt))
+    deal(stretch(table, 3), n, 2, scratch(dealt))
     scratch(sums)[0] = run_sum(table, lanes_from(5), 1, n)
     transpose_square(table[1:, 2:], square[:, 1:])
 
 table, square = rng.random((20, 40)), np.zeros((WIDTH, WIDTH + 2))
 for n in range(1, MAX_RUN + 1):
-    dealt, sums = np.empty((n, WIDTH)), np.empty((1, WIDTH))
+    dealt, sums = np.empty((2 * n, WIDTH)), np.empty((1, WIDTH))
     move(table, n, dealt, sums, square)
-    assert np.array_equal(dealt.T.ravel(), table.ravel()[3 : 3 + n * WIDTH])
+    assert np.array_equal(dealt.reshape(2, n, -1).mT.ravel(), table.ravel()[3 : 3 + dealt.size])
     np.testing.assert_allclose(sums[0], np.convolve(table[1, 5:], np.ones(n), "valid")[:WIDTH])
 assert np.array_equal(square[:, 1:-1], table[1 : 1 + WIDTH, 2 : 2 + WIDTH].T)
 """
