@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
+from numba.core.registry import cpu_target
 from numba.core.typing import Signature
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
@@ -44,11 +45,12 @@ class _Block(types.Type):
 
 
 class _Lanes(types.Type):
-    """WIDTH floats."""
+    """WIDTH floats, or half as many."""
 
-    def __init__(self, dtype: types.Float) -> None:
+    def __init__(self, dtype: types.Float, width: int = WIDTH) -> None:
         self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+        self.width = width
+        super().__init__(f"Lanes({dtype}, {width})")
 
     def unify(self, context: object, other: types.Type) -> "_Lanes | None":
         # This lets a sum start as ``total = 0.0``.
@@ -58,11 +60,11 @@ class _Lanes(types.Type):
 class _Column(types.Type):
     """A pointer to the first entry, and either the stride or a pointer to the starts."""
 
-    def __init__(self, dtype: types.Float, layout: str) -> None:
+    def __init__(self, dtype: types.Float, layout: str, width: int = WIDTH) -> None:
         self.dtype = dtype
         self.layout = layout
-        self.entry = dtype if layout == _SCALAR else _Lanes(dtype)
-        super().__init__(f"Column({dtype}, {layout})")
+        self.entry = dtype if layout == _SCALAR else _Lanes(dtype, width)
+        super().__init__(f"Column({dtype}, {layout}, {width})")
 
 
 _BLOCK = _Block("Block")
@@ -72,8 +74,8 @@ def _element(dtype: types.Float) -> ir.Type:
     return ir.DoubleType() if dtype == types.float64 else ir.FloatType()
 
 
-def _vector(dtype: types.Float) -> ir.VectorType:
-    return ir.VectorType(_element(dtype), WIDTH)
+def _vector(dtype: types.Float, width: int = WIDTH) -> ir.VectorType:
+    return ir.VectorType(_element(dtype), width)
 
 
 @register_model(_Block)
@@ -85,7 +87,7 @@ class _BlockModel(models.PrimitiveModel):
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: object, typ: _Lanes) -> None:
-        super().__init__(manager, typ, _vector(typ.dtype))
+        super().__init__(manager, typ, _vector(typ.dtype, typ.width))
 
 
 @register_model(_Column)
@@ -108,8 +110,8 @@ def _broadcast(
     context: BaseContext, builder: ir.IRBuilder, source: types.Type, target: _Lanes, value: ir.Value
 ) -> ir.Value:
     scalar = context.cast(builder, value, source, target.dtype)
-    in_first_lane = builder.insert_element(_vector(target.dtype)(None), scalar, _INDEX(0))
-    zeros = ir.VectorType(ir.IntType(32), WIDTH)(None)
+    in_first_lane = builder.insert_element(context.get_constant_null(target), scalar, _INDEX(0))
+    zeros = ir.VectorType(ir.IntType(32), target.width)(None)
     return builder.shuffle_vector(in_first_lane, in_first_lane, zeros)
 
 
@@ -118,7 +120,7 @@ def _change_precision(
     context: BaseContext, builder: ir.IRBuilder, source: _Lanes, target: _Lanes, value: ir.Value
 ) -> ir.Value:
     change = builder.fpext if target.dtype == types.float64 else builder.fptrunc
-    return change(value, _vector(target.dtype))
+    return change(value, _vector(target.dtype, target.width))
 
 
 def _typed(function: Callable[..., object], typer: Callable[..., types.Type | None]) -> None:
@@ -158,7 +160,7 @@ def _llvm_function(name: str) -> Emitter:
     def emit(builder: ir.IRBuilder, *vectors: ir.Value) -> ir.Value:
         vector = vectors[0].type
         signature = ir.FunctionType(vector, [vector] * len(vectors))
-        symbol = f"llvm.{name}.v{WIDTH}{vector.element.intrinsic_name}"
+        symbol = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
         function = cgutils.get_or_insert_function(builder.module, signature, symbol)
         return builder.call(function, vectors)
 
@@ -273,6 +275,28 @@ def _starting_at(
     start = builder.load(own_starts, typ=_INDEX)
     first = _advance(builder, flat.data, _element(sig.return_type.dtype), start)
     return cgutils.make_anonymous_struct(builder, [first, _INDEX(1)])
+
+
+def _halves_type(source: types.Type) -> types.UniTuple:
+    if isinstance(source, _Column) and source.layout in (_PACKED, _STRIDED):
+        _, _, features = cpu_target.target_context.codegen().magic_tuple()
+        fits_one_register = source.dtype == types.float32 and "+avx512f" in features
+        if not fits_one_register:
+            return types.UniTuple(_Column(source.dtype, source.layout, WIDTH // 2), 2)
+    return types.UniTuple(source, 1)
+
+
+_typed(_simd.halves, _halves_type)
+
+
+@lower_builtin(_simd.halves, types.Any)
+def _halves(context: BaseContext, builder: ir.IRBuilder, sig: Signature, args: Values) -> ir.Value:
+    parts = [args[0]]
+    if len(sig.return_type) == 2:
+        first = builder.extract_value(args[0], 0)
+        middle = _advance(builder, first, _element(sig.args[0].dtype), _INDEX(WIDTH // 2))
+        parts.append(builder.insert_value(args[0], middle, 0))
+    return context.make_tuple(builder, sig.return_type, parts)
 
 
 # Reading and writing columns

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skl2emg._compute import Column, IntArray, Lanes, helper
+from skl2emg._compute import Column, IntArray, Lanes, halves, helper
 from skl2emg._numerics._matrices import side_of
 from skl2emg._numerics._packing import mean_start, row
 
@@ -139,7 +139,8 @@ def add_cells(
         if diagonal:
             _add_squares(sums, x, signs, n)
         else:
-            _add_products(sums, x, signs, n + 1)
+            for some_sums, some_x in zip(halves(sums), halves(x)):
+                _add_products(some_sums, some_x, signs, n + 1)
 
 
 @helper

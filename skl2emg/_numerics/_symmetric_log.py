@@ -20,7 +20,7 @@ A rule holds on a range of eigenvalues only. Outside it, the result has NaN on i
 
 import math
 
-from skl2emg._compute import Column, FloatArray, Lanes, helper, sqrt
+from skl2emg._compute import Column, FloatArray, Lanes, halves, helper, sqrt
 from skl2emg._numerics._lane_algebra import clear_entries, dot, trace_of
 from skl2emg._numerics._packing import row
 from skl2emg._numerics._rational import CONSTANT, LEAST, POLES_AT_ONCE, count_poles
@@ -33,7 +33,7 @@ _Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 @helper
-def _sweep(matrix: Column, n: int, v: Column, p: Column, w: Column, out: Column) -> None:
+def _sweep(matrix: Column, v: Column, p: Column, w: Column, out: Column, n: int) -> None:
     """Subtract v p^T + p v^T from the leading n x n block, and write that block times w.
 
     Two rows go together, to share their loads of the vectors.
@@ -63,12 +63,12 @@ def _sweep(matrix: Column, n: int, v: Column, p: Column, w: Column, out: Column)
         for j in range(i):
             upper_entry = upper[j] - v_upper * p[j] - p_upper * v[j]
             lower_entry = lower[j] - v_lower * p[j] - p_lower * v[j]
-            upper_sum += upper_entry * w[j]
-            lower_sum += lower_entry * w[j]
-            # The same entries stand for their mirror images above the diagonal.
-            out[j] = out[j] + upper_entry * w_upper + lower_entry * w_lower
             upper[j] = upper_entry
             lower[j] = lower_entry
+            # These entries also stand for their mirror images above the diagonal.
+            out[j] = out[j] + upper_entry * w_upper + lower_entry * w_lower
+            upper_sum += upper_entry * w[j]
+            lower_sum += lower_entry * w[j]
         out[i] = upper_sum
         out[i + 1] = lower_sum
 
@@ -103,7 +103,8 @@ def _tridiagonalise(
         tau = 1.0 / (squared_length + length * last)
         links[i - 1] = -length
         taus[i] = tau
-        _sweep(matrix, i, v, p, w, product)
+        for half in zip(halves(matrix), halves(v), halves(p), halves(w), halves(product)):
+            _sweep(*half, i)
         along = 0.5 * tau * dot(product, w, i) * tau
         for j in range(i):
             p[j] = tau * product[j] - along * w[j]
@@ -178,7 +179,7 @@ def _times(a: _Four, b: _Four) -> _Four:
 
 
 @helper
-def _add_inverses(result: Column, n: int, peaks: Column, ratios: Column) -> None:
+def _add_inverses(result: Column, peaks: Column, ratios: Column, n: int) -> None:
     """Add four inverses, walking along two rows at a time from the diagonal."""
     first_pair = n & 1
     if first_pair:
@@ -223,10 +224,10 @@ def _sweep_below(matrix: Column, k: int, n: int, v: Column, p: Column, w: Column
         for j in range(k):
             upper_entry = upper[j] - p_upper * v[j]
             lower_entry = lower[j] - p_lower * v[j]
-            upper_sum += upper_entry * w[j]
-            lower_sum += lower_entry * w[j]
             upper[j] = upper_entry
             lower[j] = lower_entry
+            upper_sum += upper_entry * w[j]
+            lower_sum += lower_entry * w[j]
         p[i] = upper_sum
         p[i + 1] = lower_sum
 
@@ -244,13 +245,13 @@ def _reflect_back(result: Column, reflectors: Column, taus: Column, n: int, work
         scale = sqrt(taus[k])
         for j in range(k):
             w[j] = scale * reflector[j]
-        _sweep(result, k, v, p, w, product)
+        _sweep(result, v, p, w, product, k)
         _sweep_below(result, k, n, v, p, w)
         along = 0.5 * dot(product, w, k)
         for j in range(k):
             p[j] = product[j] - along * w[j]
         v, w = w, v
-    _sweep(result, n, v, p, w, product)
+    _sweep(result, v, p, w, product, n)
 
 
 @helper
@@ -274,5 +275,6 @@ def symmetric_log(matrix: Column, result: Column, n: int, rule: FloatArray) -> N
         result[row(i) + i] = constant
     for first_pole in range(0, count_poles(rule), POLES_AT_ONCE):
         _invert_poles(factors, n, rule, first_pole, peaks, ratios)
-        _add_inverses(result, n, peaks, ratios)
+        for half in zip(halves(result), halves(peaks), halves(ratios)):
+            _add_inverses(*half, n)
     _reflect_back(result, matrix, taus, n, factors)

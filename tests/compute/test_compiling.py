@@ -22,7 +22,8 @@ def kernel(problem, doubles, singles, values, flat, starts, out):
     doubles[1] = -x[0] * x[1:][0] + 2 / x[1] - starting_at(flat, starts, problem)[2]
     singles[0] = math.exp(min(x[0], 0.5)) + math.log(max(x[1], 0.5))
     column(out, problem, 0)[0] = math.copysign(singles[0], doubles[1:][0])
-    column(out, problem, 0)[1] = sqrt(doubles[1])
+    for source, target in zip(halves(doubles), halves(column(out, problem, 0))):
+        target[1] = 0.5 * sqrt(4 * source[1])
 
 @numba.njit
 def run(doubles, singles, values, flat, starts, out):
