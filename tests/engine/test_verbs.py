@@ -29,14 +29,14 @@ def item(image):
     return s.RawFeatureBank(["intensity", "kirsch"]).fit_transform([image])[0]
 
 
-@pytest.mark.parametrize("n_features", [1, 3, 7, 15, 16, 17, 40])
+@pytest.mark.parametrize("n_features", [1, 3, 7, 15, 16, 17, 34, 40])
 def test_cells_are_placed_without_touching_others(rng, n_features):
     rows = np.flatnonzero(rng.random(900) > 0.02)
     batch = rng.random((n_features, 2, len(rows)), np.float32).transpose(1, 2, 0)
-    found = np.zeros((2, 900, n_features), np.float32)
+    found = np.zeros((2, 905, n_features), np.float32)
     expected = found.copy()
-    _place(batch, rows, found)
-    expected[:, rows] = batch
+    _place(batch, 5, rows, found)
+    expected[:, 5 + rows] = batch
     assert_array_equal(found, expected)
 
 
