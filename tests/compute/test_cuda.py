@@ -45,6 +45,7 @@ def test_the_fisher_pipeline_shares_its_calls_and_stays_within_the_card():
     for counts in (one_thread, many_threads):
         assert counts["calls"] <= 10
         assert counts["synchronisations"] <= 0.1
+    assert many_threads["calls"] > one_thread["calls"]  # They do share the images.
     assert small_card["peak gigabytes"] <= 3
 
 

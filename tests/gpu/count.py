@@ -6,6 +6,7 @@ thread, and one for 8 GB with four. The name of a preset may replace ``fisher``.
 
 import json
 import sys
+from unittest import mock
 
 import stand_in  # isort: split
 
@@ -63,7 +64,7 @@ def count(run, gigabytes, n_threads):
 
 if __name__ == "__main__":
     # As many threads as a machine with such a card has.
-    _workers._count_cpus = lambda: 16
+    mock.patch.object(_workers, "count_cpus", lambda: 16).start()
     name, *cases = sys.argv[1:]
     run = fisher() if name == "fisher" else preset(name)
     for case in cases:

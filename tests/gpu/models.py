@@ -41,3 +41,4 @@ for classifier in (s.L2EMGClassifier(), s.SREMDClassifier()):
     check(classifier.fit(images, labels), "decision_function", others, 1e-3)
 label_maps = [1 + (image[..., 0] > 128) for image in images[:2]]
 check(s.TextureSegmenter().fit(images[:2], label_maps), "predict_proba", others[:2], 1e-2)
+check(s.DefectDetector(false_alarm_rate=0.2).fit(images), "anomaly_maps", others[:2], 1e-2)

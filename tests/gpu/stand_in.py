@@ -22,6 +22,7 @@ from numba.cuda.simulator.kernel import BlockThread, FakeCUDAKernel
 from scipy import ndimage
 
 STREAM = 7
+_UFUNC_KEYWORDS = {"casting", "dtype", "out"}
 _WAITING = {"argwhere", "bincount", "flatnonzero", "nonzero", "unique"}
 
 calls = Counter()
@@ -74,6 +75,8 @@ def wrap(value):
 
 
 def run(name, function, *args, **kwargs):
+    if isinstance(function, np.ufunc) and kwargs.keys() - _UFUNC_KEYWORDS:
+        raise TypeError(f"CuPy's {name} takes only {_UFUNC_KEYWORDS}.")
     count(name)
     result = arithmetic.call(name, function, nested(unwrap, args), nested(unwrap, kwargs))
     return nested(wrap, result)

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import Array, BoolArray, Filter, FloatArray, IntArray
+from skl2emg._compute import Array, BoolArray, Filter, FloatArray, IntArray, device_of
 from skl2emg._engine import Block, Chain, Description, PatchStage, Stage
 from skl2emg._features import BlockAverage, EmbeddedGaussians, Grey, smooth, to_grey
 from skl2emg._io import Region
@@ -110,7 +110,8 @@ class _Flush(Stage):
     def _arranged(self, values: Array, source: Block, region: Region) -> Array:
         for axis, cells in enumerate(self._cells(region, source.description)):
             if region[axis].stop > source.description.grid.shape[axis]:
-                values = values.take(cells - source.region[axis].start, axis - len(region))
+                places = device_of(values).xp.asarray(cells - source.region[axis].start)
+                values = values.take(places, axis - len(region))
         return values
 
     def valid(self, source: Block, region: Region) -> BoolArray | None:

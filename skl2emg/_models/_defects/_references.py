@@ -210,7 +210,9 @@ class _Search:
         """Return the distance of each of (n_patches, n_features + 2) located descriptors."""
         xp = self.xp
         points = xp.ones((len(patches), len(self.scorers)), np.float32)
-        points[:, :-1] = xp.subtract(patches, self.mean, order="C") @ self.axes
+        # In C order, however the patches lie. CuPy's functions take no ``order``.
+        centred = xp.empty(patches.shape, np.result_type(patches.dtype, self.mean.dtype))
+        points[:, :-1] = xp.subtract(patches, self.mean, out=centred) @ self.axes
         nearest = xp.empty(len(patches), np.intp)
         n_rows = device_of(patches).batch_bytes // self.scorers[0].nbytes
         for first in range(0, len(patches), n_rows):
