@@ -32,8 +32,8 @@ _QUERIES_PER_TASK = 32
 _MIXTURES_PER_SOLVE = 256
 # The tight bounds of an image cost this share of solving one pair, for reading its points, and
 # this share more for each query. Both are doubled, because half of the open pairs are never solved.
-_COST_OF_READING = 0.4
-_COST_OF_BOUNDING = 0.08
+_COST_OF_READING = 0.3
+_COST_OF_BOUNDING = 0.04
 # Whitening anew moves an image from itself by less than this. White mixtures are about 1 apart.
 _ROUNDING = 1e-9
 

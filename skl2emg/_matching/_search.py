@@ -53,11 +53,11 @@ class Search:
         waiting = self.open[bounds[self.open] <= self._best.distances[-1]]
         waiting = waiting[np.argsort(bounds[waiting])]
         while len(waiting):
-            self._batch_size *= _GROWTH
             batch = waiting[: self._batch_size]
             distances = np.concatenate([self._best.distances, self._exact(batch)])
             indices = np.concatenate([self._best.indices, batch])
             self._best = Neighbours(distances, indices).nearest(self._count)
             waiting = waiting[self._batch_size :]
+            self._batch_size *= _GROWTH
             waiting = waiting[bounds[waiting] <= self._best.distances[-1]]
         return self._best
