@@ -20,7 +20,9 @@ from skimage import data
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import skl2emg as s
-from skl2emg._engine._workers import find_workers
+from skl2emg._engine import Sample
+from skl2emg._engine._work import Job, assign
+from skl2emg._engine._workers import Workers, find_workers
 
 
 @pytest.fixture
@@ -140,3 +142,11 @@ def test_a_result_that_cannot_fit_is_refused(textures):
     codes = s.VQEncoder(2000).fit_transform(s.RawFeatureBank().fit_transform(textures[0][:1]))
     with pytest.raises(MemoryError, match=r"GB.*fewer levels"):
         s.SpatialPyramidPooler([1000]).transform(codes * 1000)
+
+
+def test_threads_share_only_the_images_that_would_leave_them_idle(rng):
+    images = rng.integers(0, 256, (12, 400, 600), np.uint8)
+    reduction = Sample(10, 0, None)
+    jobs = [Job(item, reduction) for item in s.RawFeatureBank().fit_transform(images)]
+    assignments = assign(jobs, Workers(2, are_threads=True), "cpu")
+    assert [len(one.tasks()) > 1 for one in assignments] == [False] * 10 + [True] * 2

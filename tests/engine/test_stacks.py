@@ -127,6 +127,15 @@ def test_pipelines_that_learn_twice_are_fitted_as_they_would_be_alone(thumbnails
         assert_allclose(output, clone(pipeline).fit(thumbnails).transform(thumbnails), atol=1e-5)
 
 
+def test_a_model_s_own_steps_still_refuse_a_small_image_and_a_user_s_are_checked_again(thumbnails):
+    pipeline = build(CHAINS["sampled"]).fit(thumbnails)
+    tiny = [np.zeros((3, 3), np.uint8)]
+    with pytest.raises(ValueError, match="Image 0 is 3x3"):
+        transform_pipelines([pipeline], tiny)
+    with pytest.raises(ValueError, match="Image 0 is 3x3"):
+        pipeline[:-1].transform(tiny)
+
+
 def test_describing_decodes_nothing(texture_files, monkeypatch):
     pipeline = make_pipeline(*pipelines.descriptor_steps(**SCALES)).fit(texture_files[0])
     monkeypatch.setattr(Root, "_read", None)
