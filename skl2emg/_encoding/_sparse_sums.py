@@ -25,6 +25,7 @@ from skl2emg._compute import (
     lanes_at_least,
     loop_helper,
     lowest_bit,
+    outer_helper,
     scratch,
     stretch,
 )
@@ -114,7 +115,7 @@ def prepare(peaks: FloatArray, means: FloatArray, precisions: FloatArray) -> Com
     )
 
 
-@loop_helper
+@outer_helper
 def _list_components(model: Components, work: _Work) -> int:
     """List the components that the screen cannot rule out, and return their number."""
     n = len(model.units)
@@ -210,7 +211,7 @@ def _add_points(
             sums[n_entries + k] = second + of_a * d_a + of_b * d_b + of_c * d_c + of_e * d_e
 
 
-@loop_helper
+@outer_helper
 def _add_block(model: Components, work: _Work, n_listed: int) -> tuple[float, int]:
     """Add the points of ``work.rows``. Return their log-likelihood, and the components used."""
     listed = work.listed[:n_listed]

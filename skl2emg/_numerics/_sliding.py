@@ -31,6 +31,7 @@ from skl2emg._compute import (
     jit,
     lanes_from,
     loop_helper,
+    outer_helper,
     padded,
     run_sum,
     scratch,
@@ -111,7 +112,7 @@ def _deal_rows(planes: FloatArray, image: int, top: int, dealt: FloatArray, firs
                             dealt[i, first + k, block, phase, lane] = planes[i, image, y, x]
 
 
-@loop_helper
+@outer_helper
 def _move_down(
     row: int, schedule: _Schedule, dealt: FloatArray, work: Column, layers: FloatArray
 ) -> None:
