@@ -22,6 +22,9 @@ _BYTES_PER_PIXEL_NUMBER = 32
 _OPAQUE_BYTES = 2**29
 # The card does one thing at a time. Further stacks only let the host work meanwhile.
 _MAX_STACKS_AT_ONCE = 8
+# On a small card, fewer stacks run at once so that each can have this many images.
+_WANTED_STACK_IMAGES = 24
+_MIN_STACKS_AT_ONCE = 2
 # A larger stack saves no noticeable time.
 _MAX_STACK_IMAGES = 256
 # The host holds a stack's pixels, and with some reductions all the numbers that they turn into.
@@ -67,8 +70,10 @@ def size_stack(
     n_at_once = workers.number
     allowed = _REMOTE_STACK_BYTES
     if workers.are_threads:
-        n_at_once = min(n_at_once, _MAX_STACKS_AT_ONCE)
-        allowed = get_device(device).share_of_memory(n_at_once)
+        share_of_memory = get_device(device).share_of_memory
+        n_fitting = share_of_memory(1) // (_WANTED_STACK_IMAGES * n_bytes)
+        n_at_once = min(n_at_once, max(n_fitting, _MIN_STACKS_AT_ONCE), _MAX_STACKS_AT_ONCE)
+        allowed = share_of_memory(n_at_once)
     most = max(min(allowed // n_bytes, _MAX_STACK_NUMBERS // widest, _MAX_STACK_IMAGES), 1)
     # Stacks of equal size, and enough of them for all that can run at once.
     n_stacks = max(math.ceil(n_images / most), n_at_once)
