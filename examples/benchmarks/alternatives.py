@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 from tables import add_row
 
@@ -85,11 +85,16 @@ def square(path):
     return cv2.resize(image, (PROBE_SIDE, PROBE_SIDE), interpolation=method)
 
 
-def probe_features(paths, model=DINO, precision="float32"):
-    """Return each image's mean patch and class token. In float32 they are PyTorch's, but sooner."""
-    step = s.NetworkFeatures(model, summary=model == DINO, precision=precision)
-    pipeline = make_pipeline(step, s.GaussianPooler(0, max_descriptors=1))
-    return pipeline.fit_transform([square(path) for path in paths])
+def probe_inputs(model=DINO, precision="float32"):
+    """Return a transformer to each image's mean patch and class token, less a constant.
+
+    The constant is fitted, so training and test images must pass through the same transformer.
+    """
+    return make_pipeline(
+        FunctionTransformer(lambda paths: [square(path) for path in paths]),
+        s.NetworkFeatures(model, summary=model == DINO, precision=precision),
+        s.GaussianPooler(0, max_descriptors=1),
+    )
 
 
 def ridge_probe():

@@ -8,7 +8,7 @@ import csv
 import numpy as np
 import tables
 from accuracy import fisher, matching
-from alternatives import lbp_histograms, probe_features, rbf_svm, ridge_probe, sift_fisher
+from alternatives import lbp_histograms, probe_inputs, rbf_svm, ridge_probe, sift_fisher
 from common import DINO, load, main, timed
 from matplotlib.figure import Figure
 from sklearn.pipeline import make_pipeline
@@ -19,23 +19,26 @@ from timing import one_thread
 import skl2emg as s
 
 N_TRAIN = 5
-N_TEST = 15
+# Each group's sets, and its test images a class, which come to over 500 in all.
 GROUPS = {
-    "Surfaces": ["kth-tips", "neu-steel", "eurosat"],
-    "Photographs": ["scene-15", "caltech-20", "corel-1000", "dtd-10"],
+    "Surfaces": (["kth-tips", "neu-steel", "eurosat"], 20),
+    "Photographs": (["scene-15", "caltech-20", "corel-1000", "dtd-10"], 10),
 }
 # How the chart draws the models of each experiment.
 STYLES = {
     "alternatives": {"color": "0.4", "marker": "s"},
     "pipelines": {"color": "tab:blue", "marker": "^"},
-    "sremd": {"color": "tab:green", "marker": "o"},
-    "l2emg": {"color": "tab:red", "marker": "D"},
+    "presets": {"color": "tab:green", "marker": "o"},
+    "sremd-network": {"color": "tab:red", "marker": "D"},
+    "l2emg-network": {"color": "tab:red", "marker": "D"},
 }
+# The line from a model's name to its point.
+POINTER = {"arrowstyle": "-", "linestyle": ":", "linewidth": 0.8, "alpha": 0.6, "relpos": (0, 0.5)}
 
 
-def _measure(model, paths, y):
+def _measure(model, paths, y, n_test):
     """Return the accuracy, the CPU seconds to fit, and those to predict one image."""
-    train, test = next(s.PerClassSplit(N_TRAIN, 1, n_test=N_TEST).split(y, y))
+    train, test = next(s.PerClassSplit(N_TRAIN, 1, n_test=n_test).split(y, y))
     _, fitting = timed(model.fit, paths[train], y[train])
     model.predict(paths[test[:1]])  # This compiles what only predictions need.
     predicted, predicting = timed(model.predict, paths[test])
@@ -51,12 +54,13 @@ def _warm_up(model, paths, y):
 @one_thread()
 def _compare(options, models):
     """Add a row for each model and group of sets, with the means over those sets."""
-    for group, names in GROUPS.items():
+    for group, (names, n_test) in GROUPS.items():
         sets = [load(options, name) for name in names]
         for label, model in models.items():
             for one in sets:
                 _warm_up(model, *one)
-            accuracy, fitting, predicting = np.mean([_measure(model, *one) for one in sets], axis=0)
+            measures = [_measure(model, *one, n_test) for one in sets]
+            accuracy, fitting, predicting = np.mean(measures, axis=0)
             add_row(
                 {
                     "Model": label,
@@ -73,7 +77,8 @@ def alternatives(options):
     models = {
         "LBP": make_pipeline(FunctionTransformer(lbp_histograms), rbf_svm()),
         "VLFeat's SIFT, Fisher vectors": sift_fisher(),
-        "DINOv2 probe": make_pipeline(FunctionTransformer(probe_features), ridge_probe()),
+        # In 8-bit integers, as in the presets, the probe is at its fastest.
+        "DINOv2 probe": make_pipeline(probe_inputs(precision="auto"), ridge_probe()),
     }
     _compare(options, models)
 
@@ -83,19 +88,20 @@ def pipelines(options):
     _compare(options, {"Fisher pipeline": fisher(), "SR-EMD pipeline": matching()})
 
 
-def _with_and_without_network(preset):
-    name = preset.__name__
-    return {name: preset(), f"{name} with DINOv2": preset(network=DINO)}
+def presets(options):
+    """Both classifiers, without a network."""
+    models = {"SREMDClassifier": s.SREMDClassifier(), "L2EMGClassifier": s.L2EMGClassifier()}
+    _compare(options, models)
 
 
-def sremd(options):
-    """SREMDClassifier, without and with the network."""
-    _compare(options, _with_and_without_network(s.SREMDClassifier))
+def sremd_network(options):
+    """SREMDClassifier with DINOv2-small."""
+    _compare(options, {"SREMDClassifier with DINOv2": s.SREMDClassifier(network=DINO)})
 
 
-def l2emg(options):
-    """L2EMGClassifier, without and with the network."""
-    _compare(options, _with_and_without_network(s.L2EMGClassifier))
+def l2emg_network(options):
+    """L2EMGClassifier with DINOv2-small."""
+    _compare(options, {"L2EMGClassifier with DINOv2": s.L2EMGClassifier(network=DINO)})
 
 
 def _published_rows():
@@ -111,7 +117,7 @@ def _plot(axes, rows):
     for (row, style), height in zip(ranked, np.linspace(0.04, 0.96, len(ranked))):
         point = (float(row["Predict, ms"]), float(row["Accuracy"]))
         axes.plot(*point, markersize=7, zorder=4, **style)
-        line = {"arrowstyle": "-", "color": style["color"], "alpha": 0.3, "relpos": (0, 0.5)}
+        line = {**POINTER, "color": style["color"]}
         place = {"xytext": (1.04, height), "textcoords": "axes fraction", "va": "center"}
         axes.annotate(row["Model"], point, color=style["color"], arrowprops=line, **place)
     axes.set(xlabel="CPU milliseconds to predict one image", ylabel="Accuracy, %", xlim=(0, None))
@@ -121,12 +127,13 @@ def _plot(axes, rows):
 def draw_chart():
     rows = list(_published_rows())
     figure = Figure(figsize=(7.5, 7), layout="constrained")
-    for axes, group in zip(figure.subplots(len(GROUPS)), GROUPS):
+    for axes, group in zip(figure.subplots(len(GROUPS), gridspec_kw={"hspace": 0.08}), GROUPS):
         _plot(axes, [(row, style) for row, style in rows if row["Images"] == group])
         axes.set_title(f"{group}, {N_TRAIN} labels a class")
     figure.savefig(tables.FOLDER / "comparison.png", dpi=120)
 
 
 if __name__ == "__main__":
-    if main([alternatives, pipelines, sremd, l2emg], __doc__).publish:
+    experiments = [alternatives, pipelines, presets, sremd_network, l2emg_network]
+    if main(experiments, __doc__).publish:
         draw_chart()

@@ -3,7 +3,7 @@
 import tempfile
 
 import numpy as np
-from alternatives import probe_features, ridge_probe, square
+from alternatives import probe_inputs, ridge_probe, square
 from common import DINO, accuracy, load, main, splits, timed
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
@@ -52,7 +52,7 @@ def classification(options):
     table = []
     for name in SETS:
         paths, y = subset(options, name)
-        features = probe_features(paths)
+        features = probe_inputs().fit_transform(paths)
         # The cache keeps the network's maps, which are the same in every split.
         with tempfile.TemporaryDirectory() as memory:
             for n_train in (5, 20):
@@ -88,7 +88,7 @@ def precision(options):
         for heading, kind in [("float32", "float32"), ("8-bit integers", "auto")]:
             errors = []
             for paths, y in sets:
-                features = probe_features(paths, model, kind)
+                features = probe_inputs(model, kind).fit_transform(paths)
                 for n_train in (5, 20):
                     folds = splits(options, y, n_train, 50)
                     errors.append(error(ridge_probe(), features, y, folds))
