@@ -27,17 +27,6 @@ N_POOLED = 20
 SIZES = {1: 10, 5: 3, 20: 1}
 
 
-class Described(TrainingSet):
-    """A training set whose features are known."""
-
-    def __init__(self, features, *arguments, **settings):
-        self._known = features
-        super().__init__(*arguments, **settings)
-
-    def _describe_landmarks(self):
-        return self._known
-
-
 class Study:
     """One data set, described once."""
 
@@ -85,12 +74,12 @@ class Study:
 
         whole = self.training
         features = {name: kept(values[:, chosen]) for name, values in whole.features.items()}
-        training = Described(
-            features,
+        training = TrainingSet(
             whole.feature_sets,
             # Grey images are not set apart here, so that one head predicts them all.
             {name: replace(one, landmarks=None) for name, one in whole.sets.items()},
             [whole.frames[index]._replace(is_grey=False) for index in chosen],
+            features,
             n_landmarks=len(chosen),
             may_meet_grey=False,
             executor=whole.executor,
