@@ -5,8 +5,9 @@ to tell apart, a class's score grows in proportion to its count n, and where the
 all. So scores are divided by ``n^power``, and probabilities are ``softmax(sharpness * scores)``.
 
 Both numbers are those that make the held-out scores likeliest, with a prior that decides where
-few images can be held out. A class of one image has no held-out scores at all, so it also gets
-an offset, if it would win too many or too few of the others' images.
+few images can be held out. Then the confusions between classes are corrected. A class of one image
+has no held-out scores at all, so it gets an offset, if it would win too many or too few of the
+others' images.
 """
 
 from functools import partial
@@ -16,6 +17,7 @@ import numpy as np
 from scipy import optimize, special
 
 from skl2emg._compute import FloatArray
+from skl2emg._models._confusions import fit_correction
 from skl2emg._models._ridge import Problem
 
 # The usual power is the first number, plus the second over the smallest count. That was best on
@@ -36,15 +38,15 @@ _MIN_COUNT = 1e-3
 
 
 class Calibration(NamedTuple):
-    """Logits are ``sharpness * (gains * scores + offsets)``."""
+    """Logits are ``sharpness * (scores @ mixing + offsets)``."""
 
-    gains: FloatArray
-    """Of shape (n_classes,)."""
+    mixing: FloatArray
+    """Of shape (n_classes, n_classes)."""
     offsets: FloatArray
     """Of shape (n_classes,)."""
     sharpness: float
     held_out_logits: FloatArray
-    """Of shape (n_images, n_classes)."""
+    """Of shape (n_images, n_classes). They lack the correction, which has seen their labels."""
 
 
 class HeldOutClasses:
@@ -126,6 +128,19 @@ class HeldOutClasses:
         gains = _gains(self._counts, self._usual_power) * self._shortfalls**self._usual_power
         return -float(self._fit_sharpness(held_out * gains).fun)
 
+    def _correction(self, scores: FloatArray, sharpness: float) -> tuple[FloatArray, FloatArray]:
+        """Return the mixing and the offsets that correct the confusions of balanced scores."""
+        mixing = np.eye(len(self._counts))
+        offsets = np.zeros(len(self._counts))
+        if self.can_judge:
+            # The images of one group err alike, so together they count as one.
+            groups = self._groups[self._tested]
+            weights = self._weights * len(np.unique(groups)) / len(groups)
+            slopes, shifts = fit_correction(sharpness * self._judged(scores), self._truth, weights)
+            mixing[np.ix_(self._rivals, self._rivals)] += slopes
+            offsets[self._rivals] = shifts / sharpness
+        return mixing, offsets
+
     def _offsets(self, scores: FloatArray, kernel: FloatArray) -> FloatArray:
         """Move each class that cannot be held out, until it wins a fair share of other images.
 
@@ -157,14 +172,18 @@ class HeldOutClasses:
         """
         power = self._fit_power(held_out) if self.can_judge else self._usual_power
         gains = _gains(self._counts, power)
+        # New images meet whole classes, so what follows is fitted to scores that are made up to
+        # those in full. Otherwise two labels a class would give far too little confidence.
+        made_up = held_out * gains * self._shortfalls
         sharpness = self._usual_sharpness
         if self.can_judge:
-            # New images meet whole classes, so the sharpness is for scores that are made up to
-            # those in full. Otherwise two labels a class would give far too little confidence.
-            sharpness = float(np.exp(self._fit_sharpness(held_out * gains * self._shortfalls).x))
+            sharpness = float(np.exp(self._fit_sharpness(made_up).x))
+        mixing, shifts = self._correction(made_up, sharpness)
+
         scores = held_out * gains * self._shortfalls**power
-        offsets = self._offsets(scores, kernel)
-        return Calibration(gains, offsets, sharpness, sharpness * (scores + offsets))
+        offsets = self._offsets(scores @ mixing + shifts, kernel)
+        held_out_logits = sharpness * (scores + offsets)
+        return Calibration(gains[:, None] * mixing, shifts + offsets, sharpness, held_out_logits)
 
 
 def _gains(counts: FloatArray, power: float) -> FloatArray:

@@ -175,11 +175,11 @@ class PresetClassifier(ClassifierMixin, Preset):
         own_problem = training.problem_of(choice, problem)
         classes = HeldOutClasses(own_problem, self.alpha, training.usual_sharpness(choice))
         kernel = training.gram(choice, training.n_kept)[0, :, 0]
-        gains, offsets, sharpness, logits = classes.calibrate(solution.held_out, kernel)
+        mixing, offsets, sharpness, logits = classes.calibrate(solution.held_out, kernel)
         # An image's scores sum to 0, so that the evidence for one class is against the others.
-        centring = np.eye(len(gains)) - 1 / len(gains)
+        centring = np.eye(len(mixing)) - 1 / len(mixing)
         offsets = (offsets + log_priors / sharpness) @ centring
-        mixing = gains[:, None] * centring
+        mixing = mixing @ centring
         head = training.head(choice, solution.dual @ mixing, solution.intercept @ mixing + offsets)
         head = with_typicalities(replace(head, sharpness=sharpness), training, problem.groups)
         return head, special.softmax(logits + log_priors, axis=1)

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
 from sklearn.linear_model import Ridge
 
 from skl2emg._models import _ridge
 from skl2emg._models._calibration import HeldOutClasses
+from skl2emg._models._confusions import fit_correction
 from skl2emg._models._ridge import Problem, solve_exactly, solve_with_landmarks
 
 GROUPS = {
@@ -76,3 +78,37 @@ def test_the_sharpness_is_that_of_the_scores(rng):
     problem = Problem(np.eye(4)[labels], np.ones(3000), np.arange(3000))
     calibration = HeldOutClasses(problem, 0.01, 8).calibrate(scores, np.eye(8))
     assert calibration.sharpness == pytest.approx(15, rel=0.07)
+
+
+def test_the_correction_is_a_penalised_logistic_regression(rng):
+    logits = rng.normal(0, 2, (200, 4))
+    labels = (logits + np.array([1, 0, 0, -1]) + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    weights = rng.uniform(0.5, 1.5, 200)
+    centred = logits - logits.mean(axis=1, keepdims=True)
+
+    def surprise(flat):
+        slopes, shifts = flat[:16].reshape(4, 4), flat[16:]
+        corrected = logits + centred @ slopes + shifts
+        losses = special.logsumexp(corrected, axis=1) - corrected[np.arange(200), labels]
+        prior = stats.norm(0, 0.1).logpdf(slopes).sum() + stats.norm(0, 0.5).logpdf(shifts).sum()
+        return weights @ losses - prior
+
+    best = optimize.minimize(surprise, np.zeros(20)).x
+    slopes, shifts = fit_correction(logits, np.eye(4, dtype=bool)[labels], weights)
+    expected = centred @ best[:16].reshape(4, 4) + best[16:]
+    assert_allclose(logits @ slopes + shifts, expected, atol=0.01)
+
+
+def test_a_class_that_takes_the_others_images_is_put_back(rng):
+    labels = np.arange(2200) % 4
+    scores = 0.25 * np.eye(4)[labels] + rng.normal(0, 0.1, (2200, 4)) + [0.15, 0, 0, 0]
+    seen, new = slice(200), slice(200, None)
+    problem = Problem(np.eye(4)[labels[seen]], np.ones(200), np.arange(200))
+    mixing, offsets, _, held_out = HeldOutClasses(problem, 0.01, 15).calibrate(
+        scores[seen], np.eye(8)
+    )
+    before = np.mean(scores[new].argmax(axis=1) == labels[new])
+    after = np.mean((scores[new] @ mixing + offsets).argmax(axis=1) == labels[new])
+    assert after > before + 0.05
+    # The correction has seen these images' labels, so it must not reach their held-out logits.
+    assert np.mean(held_out.argmax(axis=1) == scores[seen].argmax(axis=1)) > 0.97
