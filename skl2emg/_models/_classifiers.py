@@ -59,7 +59,7 @@ class L2EMGClassifier(PresetClassifier):
         The labels, in the order of the columns of `predict_proba`.
     held_out_proba_ : array of shape (n_training, n_classes)
         The probabilities of each training image, from a regression that left out that image or its
-        group. Use them to estimate the accuracy, or to find wrong labels.
+        group. Use them to find wrong labels.
     blend_ : str
         The name of the blend with the largest share. If it needs colour, grey images get another.
     weights_ : dict of float
@@ -167,7 +167,7 @@ class SREMDClassifier(PresetClassifier):
         The labels, in the order of the columns of `predict_proba`.
     held_out_proba_ : array of shape (n_training, n_classes)
         The probabilities of each training image, from a regression that left out that image or its
-        group. Use them to estimate the accuracy, or to find wrong labels.
+        group. Use them to find wrong labels.
     blend_ : str
         The name of the blend with the largest share. If it needs colour, grey images get another.
     weights_ : dict of float
