@@ -92,8 +92,13 @@ def load_image_folder(path: Folder, *, pattern: str | None = None) -> tuple[list
     >>> labels.tolist()
     ['ferrite', 'pearlite']
     """
-    folder = Path(path)
+    folder = Path(path).expanduser()
     images = find_images(folder, pattern, skip_loose=True)
+    if not images and find_images(folder, pattern):
+        raise ValueError(
+            f"The images in {path} lie in no subfolder, so they have no classes. To list them "
+            f"without labels, use sorted(glob.glob({str(folder / '*')!r}))."
+        )
     if not images:
         matching = f" that match {pattern!r}" if pattern else ""
         raise _no_images(path, f"one subfolder of images{matching} for each class")

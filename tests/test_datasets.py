@@ -171,3 +171,18 @@ def test_the_mvtec_layout(tmp_path):
         datasets.load_mvtec(tmp_path)
     with pytest.raises(ValueError, match="train/good/"):
         datasets.load_mvtec(tmp_path / "test")
+
+
+def test_a_folder_without_classes_says_how_to_list_it(tmp_path):
+    touch(tmp_path, "a.png", "b.png")
+    with pytest.raises(ValueError, match=r"no classes.*glob\.glob"):
+        datasets.load_image_folder(tmp_path)
+
+
+def test_a_folder_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    touch(tmp_path, "parts/good/a.png")
+    assert listing(tmp_path, datasets.load_image_folder("~/parts")) == [
+        ("parts/good/a.png", "good")
+    ]

@@ -75,6 +75,8 @@ def plot_segmentation(
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['ferrite', 'pearlite']
     """
+    if isinstance(labels, list) and any(np.ndim(one) == 2 for one in labels):
+        raise ValueError("Pass one label map and not a list of them, as in predict(images)[0].")
     values, valid = read_label_map(labels, "The label map")
     ax = one_panel(ax)
     show_image(ax, image)

@@ -514,4 +514,6 @@ def test_the_plot_colours_each_label_the_same_way_and_leaves_the_rest_clear(imag
     assert not np.array_equal(overlay[marks == 1][0], overlay[marks == 2][0])
     with pytest.raises(ValueError, match="150x203 pixels"):
         plot_segmentation(image, marks.T)
+    with pytest.raises(ValueError, match="not a list of them"):
+        plot_segmentation(image, [marks])
     plt.close("all")
