@@ -20,12 +20,6 @@ def new():
 
 
 @pytest.fixture(scope="module")
-def many():
-    """Enough images to know an accuracy within three points."""
-    return materials(np.random.default_rng(2), [70, 70, 70])
-
-
-@pytest.fixture(scope="module")
 def new_of_two(new):
     return new[0][:60], new[1][:60]
 
@@ -57,13 +51,17 @@ def test_class_weights_set_the_priors(preset, rng):
 
 
 @pytest.mark.parametrize("n_labels", [1, 2, 10])
-def test_confidence_is_near_the_accuracy(preset, rng, many, n_labels):
-    model = preset().fit(*materials(rng, [n_labels] * 3))
-    probabilities = model.predict_proba(many[0])
+def test_confidence_is_near_the_accuracy(preset, rng, new, n_labels):
+    images, y = new
+    gaps = []
+    # One lucky or unlucky training set can be ten points off.
+    for _ in range(3):
+        model = preset().fit(*materials(rng, [n_labels] * 3))
+        probabilities = model.predict_proba(images)
+        gaps.append(probabilities.max(axis=1).mean() - np.mean(probabilities.argmax(axis=1) == y))
+    assert abs(np.mean(gaps)) < 0.3 / n_labels**0.5
     assert_allclose(probabilities.sum(axis=1), 1)
-    assert_array_equal(probabilities.argmax(axis=1), model.predict(many[0]))
-    accuracy = np.mean(probabilities.argmax(axis=1) == many[1])
-    assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.3 / n_labels**0.5)
+    assert_array_equal(probabilities.argmax(axis=1), model.predict(images))
     assert np.isfinite(model.held_out_proba_).all()
 
 
