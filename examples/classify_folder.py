@@ -25,7 +25,7 @@ import skl2emg as s
 
 PRESETS = {"textures": s.SREMDClassifier, "scenes": s.L2EMGClassifier}
 # The largest patch of any of the models.
-LEAST_SIDE = 24
+LEAST_SIDE = 22
 THUMBNAIL_SIDE = 256
 N_DOUBTS_DRAWN = 12
 N_DOUBTS_PRINTED = 3

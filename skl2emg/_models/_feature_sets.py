@@ -256,7 +256,8 @@ FISHER_PLAN = Plan(
         "colourless": Blend(_GREY),
         "spectral": Blend({"spectral": 4, "invariant": 1}),
     },
-    patch_size=24,
+    # That of L2EMG (Diag.), less the two pixels by which SIFT's outer bins may overhang.
+    patch_size=22,
     keeps_magnification=False,
     n_fitted_images=128,
 )
