@@ -197,6 +197,9 @@ class PillowFile:
         dtype = np.dtype(("i" if signed else "u") + ("1" if white <= 255 else "2"))
         if signed or white == full_scale(dtype):
             return layout._replace(dtype=dtype)
+        # Only newer releases of Pillow stretch a shallow PNG's colour key to 8 bits.
+        keys = [(band, key if key <= white else key * white // 255) for band, key in layout.no_data]
+        layout = layout._replace(no_data=tuple(keys))
         # Deep JPEG 2000 holds measurements, as TIFF does, and keeps their values.
         stretch = kind != "JPEG2000" or white < 255
         return layout._replace(dtype=dtype, white=white, stretch=stretch)
