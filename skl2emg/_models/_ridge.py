@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from sklearn.preprocessing import normalize
 
 from skl2emg._compute import FloatArray, IntArray
 
@@ -20,6 +21,8 @@ _MIN_RIDGE = 1e-5
 _MIN_EIGENVALUE = 1e-5
 # So many rows of a tall float32 matrix are converted to float64 at a time.
 _ROWS_AT_ONCE = 2048
+# The weight that holds a landmark's coefficient at 0. It is finite, as landmarks may repeat.
+_PINNING_WEIGHT = 1e9
 
 
 class Problem(NamedTuple):
@@ -145,6 +148,16 @@ class _Design:
         products = self.rows[images] @ self.axes[:-1] + self.axes[-1]
         return products * self.roots[images]
 
+    def pins(self, images: IntArray) -> FloatArray:
+        """Return unit rows whose product with the coefficients is 0 if a landmark's dual is.
+
+        An image that is no landmark gets a row of zeros.
+        """
+        is_landmark = images < self.rows.shape[1]
+        pins = np.zeros((*images.shape, self.axes.shape[1]))
+        pins[is_landmark] = normalize(self.axes[images[is_landmark]]) if is_landmark.any() else 0
+        return pins
+
     def whiten(self, alpha: float) -> None:
         """Change the axes, so that ``Z^T Z`` and the penalty add up to the identity."""
         n_axes = self.axes.shape[1]
@@ -160,18 +173,28 @@ class _Design:
 def _leave_out_small_groups(
     design: _Design, members: IntArray, targets: FloatArray, coefs: FloatArray
 ) -> FloatArray:
-    """Return the residuals ``(I - Z_g Z_g^T)^-1 e_g`` of groups of one size."""
+    """Return the residuals of groups of one size, by Woodbury's identity.
+
+    Without landmarks they are ``(I - Z_g Z_g^T)^-1 e_g``. Each landmark adds a row with the target
+    0 and a huge weight.
+    """
     n_groups, size = members.shape
-    blocks = design[members.ravel()].reshape(n_groups, size, -1)
-    errors = targets[members] - blocks @ coefs
-    return np.linalg.solve(np.eye(size) - blocks @ blocks.mT, errors)
+    # Members are in ascending order, so a group's landmarks come first.
+    n_pins = np.count_nonzero(members < design.rows.shape[1], axis=1).max()
+    own_rows = design[members.ravel()].reshape(n_groups, size, -1)
+    blocks = np.hstack([own_rows, design.pins(members[:, :n_pins])])
+    errors = -blocks @ coefs
+    errors[:, :size] += targets[members]
+    diagonal = np.r_[np.ones(size), np.full(n_pins, -1 / _PINNING_WEIGHT)]
+    return np.linalg.solve(np.diag(diagonal) - blocks @ blocks.mT, errors)[:, :size]
 
 
 def _leave_out_large_group(
     design: _Design, members: IntArray, targets: FloatArray, coefs: FloatArray
 ) -> FloatArray:
     """Return the residuals of one group, by taking its rows out of the normal equations."""
-    normal = np.eye(len(coefs))
+    pins = design.pins(members[members < design.rows.shape[1]])
+    normal = np.eye(len(coefs)) + _PINNING_WEIGHT * pins.T @ pins
     moments = coefs.copy()
     parts = [members[run] for run in _runs(len(members), _ROWS_AT_ONCE)]
     for part in parts:
@@ -200,7 +223,8 @@ def solve_with_landmarks(rows: FloatArray, problem: Problem, alpha: float) -> So
     Returns
     -------
     Solution
-        It has one view. A held-out landmark loses its target, but stays a landmark.
+        It has one view. A held-out image also stops being a landmark. Otherwise the others' errors
+        would set its coefficient, and its own prediction could be anything.
     """
     n_images, n_landmarks = rows.shape
     values, vectors = linalg.eigh(rows[:n_landmarks].astype(np.float64), driver="evd")

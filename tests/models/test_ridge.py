@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 from sklearn.linear_model import Ridge
 
 from skl2emg._models import _ridge
@@ -48,19 +48,20 @@ def test_the_solver_on_landmarks_equals_refitting_on_their_span(rng, groups, mon
     problem = make_problem(rng, groups)
     points = rng.normal(1, 1, (24, 30))
     points[3] = points[0]  # The landmarks' kernel is singular.
-    axes = np.linalg.svd(points[:6], full_matrices=False)[2][:5]
-    features = points @ axes.T
     rows = points @ points[:6].T
 
-    def fitted(kept):
-        return Ridge(0.5).fit(features[kept], problem.targets[kept], problem.weights[kept])
+    def predictions(kept):
+        landmarks = kept[:6].copy()
+        landmarks[[0, 3]] = landmarks[[0, 3]].all()  # A landmark takes its copy with it.
+        features = np.c_[points @ linalg.orth(points[:6][landmarks].T), np.zeros(24)]
+        ridge = Ridge(0.5).fit(features[kept], problem.targets[kept], problem.weights[kept])
+        return ridge.predict(features)
 
     solution = solve_with_landmarks(rows, problem, 0.5)
-    expected = fitted(slice(None)).predict(features)
-    assert_allclose(rows @ solution.dual[0] + solution.intercept, expected)
+    assert_allclose(rows @ solution.dual[0] + solution.intercept, predictions(np.ones(24, bool)))
     for group in np.unique(problem.groups):
         out = problem.groups == group
-        assert_allclose(solution.held_out[out], fitted(~out).predict(features[out]))
+        assert_allclose(solution.held_out[out], predictions(~out)[out], rtol=1e-5)
 
 
 def test_features_that_sum_to_zero_do_not_give_labels_away(rng):
