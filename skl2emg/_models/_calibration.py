@@ -133,9 +133,11 @@ class HeldOutClasses:
         mixing = np.eye(len(self._counts))
         offsets = np.zeros(len(self._counts))
         if self.can_judge:
+            # A rare class's image is no more evidence than another, so none counts more than once.
+            weights = self._weights / self._weights.max()
             # The images of one group err alike, so together they count as one.
             groups = self._groups[self._tested]
-            weights = self._weights * len(np.unique(groups)) / len(groups)
+            weights *= len(np.unique(groups)) / len(groups)
             slopes, shifts = fit_correction(sharpness * self._judged(scores), self._truth, weights)
             mixing[np.ix_(self._rivals, self._rivals)] += slopes
             offsets[self._rivals] = shifts / sharpness
