@@ -11,7 +11,7 @@ from numba.core.typing import Signature
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
 from skl2emg._compute import _choices
-from skl2emg._compute._lowering import _INDEX, Emitter, Values, _advance, _Lanes, _typed
+from skl2emg._compute._lowering import _INDEX, Emitter, Values, _advance, _broadcast, _Lanes, _typed
 from skl2emg._compute._simd import WIDTH
 
 _INT32 = ir.IntType(32)
@@ -60,14 +60,8 @@ def _common(*operands: types.Type) -> types.Type | None:
     return kinds.pop() if len(kinds) == 1 else None
 
 
-@lower_cast(types.Boolean, _Whole)
-@lower_cast(types.Integer, _Whole)
-def _broadcast(
-    context: BaseContext, builder: ir.IRBuilder, source: types.Type, target: _Whole, value: ir.Value
-) -> ir.Value:
-    scalar = context.cast(builder, value, source, target.dtype)
-    in_first_lane = builder.insert_element(context.get_constant_null(target), scalar, _INDEX(0))
-    return builder.shuffle_vector(in_first_lane, in_first_lane, ir.VectorType(_INT32, WIDTH)(None))
+lower_cast(types.Boolean, _Whole)(_broadcast)
+lower_cast(types.Integer, _Whole)(_broadcast)
 
 
 def _call(

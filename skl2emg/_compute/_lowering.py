@@ -107,11 +107,16 @@ def _common_lanes(*operands: types.Type) -> _Lanes | None:
 
 @lower_cast(types.Number, _Lanes)
 def _broadcast(
-    context: BaseContext, builder: ir.IRBuilder, source: types.Type, target: _Lanes, value: ir.Value
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    source: types.Type,
+    target: types.Type,
+    value: ir.Value,
 ) -> ir.Value:
+    """Put a number into every lane of any vector type that has a ``dtype``."""
     scalar = context.cast(builder, value, source, target.dtype)
     in_first_lane = builder.insert_element(context.get_constant_null(target), scalar, _INDEX(0))
-    zeros = ir.VectorType(ir.IntType(32), target.width)(None)
+    zeros = ir.VectorType(ir.IntType(32), in_first_lane.type.count)(None)
     return builder.shuffle_vector(in_first_lane, in_first_lane, zeros)
 
 

@@ -12,7 +12,7 @@ from scipy import optimize, special
 from skl2emg._compute import BoolArray, FloatArray
 
 # The prior deviation of what one class's logit adds to another's, and of a logit's shift. On scenes
-# and objects, from 2 to 60 images a class, half or twice the first does about as well.
+# and objects, from 2 to 60 images a class, half the first does about as well.
 _SLOPE_DEVIATION = 0.1
 _SHIFT_DEVIATION = 0.5
 

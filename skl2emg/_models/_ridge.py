@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.preprocessing import normalize
 
-from skl2emg._compute import FloatArray, IntArray
+from skl2emg._compute import BoolArray, FloatArray, IntArray
 
 # Kernels of float32 features have errors of about this size, which the ridge must cover.
 _MIN_RIDGE = 1e-5
@@ -148,12 +148,16 @@ class _Design:
         products = self.rows[images] @ self.axes[:-1] + self.axes[-1]
         return products * self.roots[images]
 
+    def is_landmark(self, images: IntArray) -> BoolArray:
+        """Tell which images are landmarks. Those come first."""
+        return images < self.rows.shape[1]
+
     def pins(self, images: IntArray) -> FloatArray:
         """Return unit rows whose product with the coefficients is 0 if a landmark's dual is.
 
         An image that is no landmark gets a row of zeros.
         """
-        is_landmark = images < self.rows.shape[1]
+        is_landmark = self.is_landmark(images)
         pins = np.zeros((*images.shape, self.axes.shape[1]))
         pins[is_landmark] = normalize(self.axes[images[is_landmark]]) if is_landmark.any() else 0
         return pins
@@ -180,7 +184,7 @@ def _leave_out_small_groups(
     """
     n_groups, size = members.shape
     # Members are in ascending order, so a group's landmarks come first.
-    n_pins = np.count_nonzero(members < design.rows.shape[1], axis=1).max()
+    n_pins = np.count_nonzero(design.is_landmark(members), axis=1).max()
     own_rows = design[members.ravel()].reshape(n_groups, size, -1)
     blocks = np.hstack([own_rows, design.pins(members[:, :n_pins])])
     errors = -blocks @ coefs
@@ -193,7 +197,7 @@ def _leave_out_large_group(
     design: _Design, members: IntArray, targets: FloatArray, coefs: FloatArray
 ) -> FloatArray:
     """Return the residuals of one group, by taking its rows out of the normal equations."""
-    pins = design.pins(members[members < design.rows.shape[1]])
+    pins = design.pins(members[design.is_landmark(members)])
     normal = np.eye(len(coefs)) + _PINNING_WEIGHT * pins.T @ pins
     moments = coefs.copy()
     parts = [members[run] for run in _runs(len(members), _ROWS_AT_ONCE)]
