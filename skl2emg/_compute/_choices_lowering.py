@@ -11,7 +11,7 @@ from numba.core.typing import Signature
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
 from skl2emg._compute import _choices
-from skl2emg._compute._lowering import _INDEX, Emitter, Values, _advance, _broadcast, _Lanes, _typed
+from skl2emg._compute._lowering import Emitter, Values, _advance, _broadcast, _Lanes, _typed
 from skl2emg._compute._simd import WIDTH
 
 _INT32 = ir.IntType(32)

@@ -14,6 +14,7 @@ from skl2emg._engine._estimators import (
 )
 from skl2emg._engine._executor import Executor, Plan, Request, plan_reduction
 from skl2emg._engine._grids import Grid, aligned_runs, shape_of, within
+from skl2emg._engine._holding import held_batches, partly_held
 from skl2emg._engine._items import Item, ItemList, check_now, extend
 from skl2emg._engine._mapping import MappedCells
 from skl2emg._engine._memory import available_memory, check_fits
@@ -106,10 +107,12 @@ __all__ = [
     "draw_seed",
     "extend",
     "fit_pipelines",
+    "held_batches",
     "integer",
     "naming",
     "no_data_error",
     "one_of",
+    "partly_held",
     "plan_axes",
     "plan_reduction",
     "plan_sample",

@@ -5,15 +5,7 @@ from skl2emg._features._dense import DenseDescriptorExtractor
 from skl2emg._features._embedder import EmbeddedGaussians, LogEuclideanEmbedder
 from skl2emg._features._gaussians import LocalGaussianExtractor, LocalGaussians, PatchGaussians
 from skl2emg._features._histograms import Histograms
-from skl2emg._features._images import (
-    Grey,
-    ImageStep,
-    Mirror,
-    Resize,
-    ScaledImageStep,
-    resize_valid,
-    to_grey,
-)
+from skl2emg._features._images import ImageStep, ScaledImageStep
 from skl2emg._features._keypoints import KeypointDescriptorExtractor
 from skl2emg._features._networks import (
     NETWORK,
@@ -24,6 +16,7 @@ from skl2emg._features._networks import (
     load_network,
 )
 from skl2emg._features._pca import DescriptorPCA, Project
+from skl2emg._features._preparing import Grey, Mirror, Resize, resize_valid, to_grey
 from skl2emg._features._pyramid import Group, Pyramid, places_on
 from skl2emg._features._raw_features import RawFeatureBank
 from skl2emg._features._resampling import (

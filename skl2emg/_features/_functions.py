@@ -8,7 +8,7 @@ import numpy as np
 
 from skl2emg._compute import BoolArray, FloatArray
 from skl2emg._engine import Block, Description, Grid, Stage, shape_of
-from skl2emg._features._images import resize_valid
+from skl2emg._features._preparing import resize_valid
 from skl2emg._io import Region
 
 

@@ -1,24 +1,17 @@
-"""What happens to an image before any feature is measured: its units, its bands and its scales."""
+"""The steps that take images. They learn the units, and wrap each image in an item."""
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-import cv2
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skl2emg._compute import BoolArray, FloatArray
 from skl2emg._engine import (
     FLAG,
     IMAGE_RULES,
     NONE,
     POSITIVE,
-    Block,
     Chain,
-    Description,
-    Grid,
     Item,
     ItemList,
     Levels,
@@ -29,18 +22,8 @@ from skl2emg._engine import (
     integer,
     several,
 )
-from skl2emg._features._resizing import resize_across, resize_down
-from skl2emg._io import Header, Pixels, Region, Source, Units, as_sources, learn_units, strips
-
-# The weights of red, green and blue in the grey level, from ITU-R BT.601.
-_LUMA = (0.299, 0.587, 0.114)
-
-
-def to_grey(bands: FloatArray) -> FloatArray:
-    """Return the luma of three bands, or the mean of any other number. Bands are the first axis."""
-    if len(bands) == 3:
-        return _LUMA[0] * bands[0] + _LUMA[1] * bands[1] + _LUMA[2] * bands[2]
-    return bands[0] if len(bands) == 1 else bands.mean(axis=0)
+from skl2emg._features._preparing import Colour, Grey, Mirror, Resize, from_stored
+from skl2emg._io import Header, Pixels, Region, Source, Units, as_sources, learn_units
 
 
 class CheckedSource:
@@ -63,95 +46,6 @@ class CheckedSource:
     def key(self) -> str:
         # The units are a field of the first stage, which is in every key too.
         return self._source.key()
-
-
-@dataclass(frozen=True)
-class Intensities(Stage):
-    """Stored values as float32 intensities, near 0 to 1."""
-
-    units: Units
-
-    def compute(self, source: Block, region: Region) -> FloatArray:
-        return self.units.apply(source.device.xp.ascontiguousarray(source.values))
-
-
-@dataclass(frozen=True)
-class Grey(Stage):
-    """The grey level of several bands."""
-
-    def describe(self, source: Description) -> Description:
-        return source.on(source.grid, 1)
-
-    def compute(self, source: Block, region: Region) -> FloatArray:
-        return to_grey(source.values)[None]
-
-
-@dataclass(frozen=True)
-class Colour(Stage):
-    """One band as three equal ones."""
-
-    def describe(self, source: Description) -> Description:
-        return source.on(source.grid, 3)
-
-    def compute(self, source: Block, region: Region) -> FloatArray:
-        return source.values.repeat(3, axis=0)
-
-
-def resize_valid(valid: BoolArray | None, shape: tuple[int, ...]) -> BoolArray | None:
-    """Return which cells of another grid on the same image lie mostly on pixels with data."""
-    if valid is None or valid.shape == shape:
-        return valid
-    method = cv2.INTER_AREA if math.prod(shape) <= valid.size else cv2.INTER_CUBIC
-    plane = np.ascontiguousarray(valid) * np.uint8(255)
-    return cv2.resize(plane, shape[::-1], interpolation=method) > 127
-
-
-@dataclass(frozen=True)
-class Resize(Stage):
-    """The whole image at another size."""
-
-    shape: tuple[int, ...]
-    held: ClassVar = True
-
-    def describe(self, source: Description) -> Description:
-        grid = Grid.covering(source.image_shape or source.grid.shape, self.shape)
-        return source.on(grid, source.n_features)
-
-    def needs(self, region: Region, source: Description) -> Region:
-        return source.grid.whole
-
-    def valid(self, source: Block, region: Region) -> BoolArray | None:
-        return resize_valid(source.valid, self.shape)
-
-    def compute(self, source: Block, region: Region) -> FloatArray:
-        height, width = source.description.grid.shape
-        xp = source.device.xp
-        n_planes = (source.description.n_features, len(source.sources))
-        # Across first, a strip at a time, so that a large image never exists in float32.
-        narrow = xp.empty((*n_planes, height, self.shape[1]), np.float32)
-        for rows in strips((height, width)):
-            resize_across(source.part((rows, slice(0, width))).values, narrow[:, :, rows])
-        out = xp.empty((*n_planes, *self.shape), np.float32)
-        resize_down(narrow, out)
-        return out
-
-
-@dataclass(frozen=True)
-class Mirror(Stage):
-    """The image flipped left to right."""
-
-    def describe(self, source: Description) -> Description:
-        return replace(source, grid=source.grid._replace(mirrored=not source.grid.mirrored))
-
-    def needs(self, region: Region, source: Description) -> Region:
-        width = source.grid.shape[-1]
-        return (*region[:-1], slice(width - region[-1].stop, width - region[-1].start))
-
-    def valid(self, source: Block, region: Region) -> BoolArray | None:
-        return None if source.valid is None else source.valid[..., ::-1]
-
-    def compute(self, source: Block, region: Region) -> FloatArray:
-        return source.values[..., ::-1]
 
 
 def _band_stages(source: CheckedSource, wanted: int | None, advice: str) -> Chain:
@@ -263,7 +157,7 @@ class ImageStep(ListStep):
             header = source.header
             if header not in chains:
                 bands = _band_stages(source, n_bands, self._advice_on_bands)
-                chains[header] = (Intensities(units), *bands, *self._stages(header.shape))
+                chains[header] = from_stored(header, units, (*bands, *self._stages(header.shape)))
                 check_now(Item(source, chains[header]))
             items.append(self._item_type(source, chains[header]))
         return items

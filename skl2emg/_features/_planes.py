@@ -8,8 +8,8 @@ from skl2emg._compute import FloatArray
 from skl2emg._engine import Block
 from skl2emg._features._filter_masks import gaussian_filter
 from skl2emg._features._frames import framed
-from skl2emg._features._images import to_grey
 from skl2emg._features._orientations import write_orientations
+from skl2emg._features._preparing import to_grey
 
 
 class Planes:

@@ -14,8 +14,8 @@ from skl2emg._compute import Array, FloatArray, IntArray, device_of
 from skl2emg._features._embedding_kernels import embed_packed
 from skl2emg._features._filter_masks import gaussian_filter, gaussian_radius
 from skl2emg._features._frames import framed
-from skl2emg._features._images import to_grey
 from skl2emg._features._invariants import write_invariants
+from skl2emg._features._preparing import to_grey
 from skl2emg._features._resampling import block_average, interpolate, interpolate_at
 from skl2emg._numerics import Patches, local_gaussians
 

@@ -3,6 +3,9 @@
 A shrunk axis is averaged over areas, which keeps it free of aliasing, and an enlarged one is
 interpolated by cubic convolution. The matrix is cut into dense *panels* along its band. Each plane
 gets its own products, so it does not depend on the stack that it lies in.
+
+A large photograph would take longer to convert to float planes than to describe. So a CPU shrinks
+it by the same weights, straight from the rows that it is stored in.
 """
 
 import math
@@ -11,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skl2emg._compute import FloatArray, IntArray, device_of
+from skl2emg._compute import Array, FloatArray, IntArray, device_of, jit
 
 # The slope of the cubic at a distance of one pixel, as in ``cv2.INTER_CUBIC``.
 _CUBIC_SLOPE = -0.75
@@ -24,6 +27,13 @@ class _Panel(NamedTuple):
     new: slice
     weights: FloatArray
     """Of shape (old cells, new cells)."""
+
+
+class Taps(NamedTuple):
+    """The old cells that each new cell is made of. Both arrays are (n_new_cells, n_taps)."""
+
+    cells: IntArray
+    weights: FloatArray
 
 
 def _area_taps(old_length: int, new_length: int) -> tuple[IntArray, FloatArray]:
@@ -46,10 +56,16 @@ def _cubic_taps(old_length: int, new_length: int) -> tuple[IntArray, FloatArray]
 
 
 @lru_cache(256)
+def find_taps(old_length: int, new_length: int) -> Taps:
+    """Return the taps that resize one axis. They must not be changed."""
+    method = _area_taps if new_length <= old_length else _cubic_taps
+    cells, weights = method(old_length, new_length)
+    return Taps(cells.clip(0, old_length - 1), weights)  # The border is repeated.
+
+
+@lru_cache(256)
 def _panels(old_length: int, new_length: int, panel_length: int) -> list[_Panel]:
-    taps = _area_taps if new_length <= old_length else _cubic_taps
-    cells, weights = taps(old_length, new_length)
-    cells = cells.clip(0, old_length - 1)  # The border is repeated.
+    cells, weights = find_taps(old_length, new_length)
     firsts = range(0, new_length, panel_length)
     starts = cells[firsts, 0]
     stops = np.maximum.reduceat(cells[:, -1], firsts) + 1
@@ -78,3 +94,36 @@ def resize_down(planes: FloatArray, out: FloatArray) -> None:
     device = device_of(planes)
     for old, new, weights in _panels(planes.shape[-2], out.shape[-2], device.cells_per_product):
         device.xp.matmul(device.xp.asarray(weights).T, planes[..., old, :], out=out[..., new, :])
+
+
+@jit
+def _mix_rows(rows: Array, down: Taps, across: Taps, line: FloatArray, out: FloatArray) -> None:
+    """Do `resize_stored` for (height, width * n_bands) rows. ``line`` is as long as one."""
+    n_bands, n_rows, n_columns = out.shape
+    for row in range(n_rows):
+        for k in range(len(line)):
+            line[k] = 0
+        for tap in range(down.cells.shape[1]):
+            stored = rows[down.cells[row, tap]]
+            weight = np.float32(down.weights[row, tap])
+            for k in range(len(line)):
+                line[k] += weight * np.float32(stored[k])
+        for column in range(n_columns):
+            for band in range(n_bands):
+                total = 0.0
+                for tap in range(across.cells.shape[1]):
+                    place = np.uintp(across.cells[column, tap] * n_bands + band)
+                    total += across.weights[column, tap] * line[place]
+                out[band, row, column] = total
+
+
+def resize_stored(planes: Array, down: Taps, across: Taps) -> FloatArray:
+    """Resize (n_bands, height, width) NumPy planes. They are copied unless interleaved."""
+    if planes.strides[0] < 0:
+        # These are BGR pixels. Reversing the result saves copying them.
+        return resize_stored(planes[::-1], down, across)[::-1]
+    n_bands, height, width = planes.shape
+    rows = np.ascontiguousarray(planes.transpose(1, 2, 0)).reshape(height, width * n_bands)
+    out = np.empty((n_bands, len(down.cells), len(across.cells)), np.float32)
+    _mix_rows(rows, down, across, np.empty(width * n_bands, np.float32), out)
+    return out

@@ -108,11 +108,17 @@ def full_scale(dtype: np.dtype) -> float:
 
 def upright(samples: Array, orientation: int) -> Array:
     """Apply an EXIF orientation to the first two axes."""
+    if orientation not in range(2, 9):
+        return samples
+    # Stages read rows, so the result is a copy. Moving whole pixels takes half the time.
+    rows = np.ascontiguousarray(samples).reshape(len(samples), -1)
+    pixels = rows.view(f"V{samples[0, 0].nbytes}")
     if orientation in (5, 6, 7, 8):
-        samples = samples.swapaxes(0, 1)
+        pixels = pixels.T
     down = -1 if orientation in (3, 4, 7, 8) else 1
     across = -1 if orientation in (2, 3, 6, 7) else 1
-    return samples[::down, ::across]
+    turned = pixels[::down, ::across].copy()
+    return turned.view(samples.dtype).reshape(*turned.shape, *samples.shape[2:])
 
 
 def upright_shape(height: int, width: int, orientation: int) -> tuple[int, int]:

@@ -1,7 +1,9 @@
 """References to images. A source is small, pickles, and notices when its image changes."""
 
+import threading
 from collections.abc import Hashable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -121,6 +123,10 @@ class Source:
         box = self.bounding_box if region is None else bounded(region, shape)
         return self if box == whole(shape) else CroppedSource(self, box)
 
+    def held(self) -> "Source":
+        """Return a source that decodes its file only once, and keeps the pixels while it lives."""
+        return self if self.reads_regions else _HeldSource(self)
+
     def is_grey(self) -> bool:
         """Tell whether the image has one band, or three that are equal in its `excerpts`."""
         if self.header.n_bands != 3:
@@ -173,6 +179,35 @@ class _Part(Source):
         self.header = header
         self.reads_regions = reads_regions
         self._image = image
+
+
+class _HeldSource(_Part):
+    """All the pixels of a source, which are kept once they have been read."""
+
+    def __init__(self, image: Source) -> None:
+        super().__init__(image, image.header, reads_regions=False)
+        self._pixels: Pixels | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _HeldSource, (self._image,)
+
+    @property
+    def identity(self) -> Hashable:
+        return self._image.identity
+
+    def key(self) -> str:
+        return self._image.key()
+
+    def for_bands(self, n_bands: int | None) -> Source:
+        image = self._image.for_bands(n_bands)
+        return self if image is self._image else _HeldSource(image)
+
+    def unfilled(self, region: Region | None) -> Pixels:
+        with self._lock:
+            if self._pixels is None:
+                self._pixels = self._image.unfilled(None)
+        return self._pixels if region is None else self._pixels.within(region)
 
 
 class MaskedSource(_Part):

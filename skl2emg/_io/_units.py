@@ -143,17 +143,22 @@ class Units:
             white = full_scale(dtype)
         return self.offset * white, self.scale * white
 
+    def divisor(self, dtype: np.dtype) -> float | None:
+        """Return what to divide values of a type by, or None if float32 would not do for that."""
+        zero, span = self._line(dtype)
+        # Where float32 holds both numbers exactly, its quotient is as good as float64's.
+        fits = dtype.itemsize <= 2 or dtype == np.float32
+        return span if fits and zero == 0 and 1 <= span <= 2**24 and span.is_integer() else None
+
     def apply(self, values: Array) -> FloatArray:
         """Return C-ordered float32 intensities, for NumPy or CuPy values of any shape."""
-        zero, span = self._line(values.dtype)
-        # Where float32 holds both numbers exactly, its quotient is as good as float64's.
-        fits = values.dtype.itemsize <= 2 or values.dtype == np.float32
-        if fits and zero == 0 and 1 <= span <= 2**24 and span.is_integer():
+        if divisor := self.divisor(values.dtype):
             intensities = values.astype(np.float32, order="C")
-            if span != 1:
-                intensities /= span
+            if divisor != 1:
+                intensities /= divisor
             return intensities
         # The offset goes first, in float64, to keep the digits.
+        zero, span = self._line(values.dtype)
         intensities = values.astype(np.float64, order="C")
         if zero:
             intensities -= zero

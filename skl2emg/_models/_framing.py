@@ -59,7 +59,7 @@ class Framing:
 
     def frame(self, box: Source, *, find_grey: bool) -> Frame:
         """Check an image that is already cropped to its valid pixels, and choose its windows."""
-        self._check_size(box)
+        self.check_size(box)
         regions = [whole(box.header.shape)]
         if self.max_area is not None and math.prod(box.header.shape) > self.max_area:
             regions = _lattice(box.header.shape, self.max_area)
@@ -71,7 +71,8 @@ class Framing:
         windows = [box.cropped(region) for region in regions]
         return Frame(windows, regions, find_grey and box.is_grey(), least_scale)
 
-    def _check_size(self, box: Source) -> None:
+    def check_size(self, box: Source) -> None:
+        """Refuse an image that is too small for a patch."""
         shape = box.header.shape
         # The steps enlarge an image by the zoom, but never shrink it below a patch.
         factor = max(1.0, min(self.resized(shape)) / min(shape))

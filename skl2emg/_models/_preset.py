@@ -18,6 +18,8 @@ from skl2emg._engine import (
     SEED,
     Estimator,
     draw_seed,
+    held_batches,
+    partly_held,
     single_threaded,
 )
 from skl2emg._features import NETWORK
@@ -29,7 +31,13 @@ from skl2emg._models._fitted import Features, FittedSet, Head, describe, partiti
 from skl2emg._models._framing import Frame, Framing, keep_field_of_view, keep_magnification
 from skl2emg._models._migration import migrated
 from skl2emg._models._network_sets import with_network
-from skl2emg._models._training import TrainingSet, batches, count_landmarks, count_views, take_turns
+from skl2emg._models._training import (
+    IMAGES_AT_ONCE,
+    TrainingSet,
+    count_landmarks,
+    count_views,
+    take_turns,
+)
 
 Measure = Callable[[Head, Mapping[str, FittedSet], Features], FloatArray]
 """Computes one value or row for each image, from its features."""
@@ -44,6 +52,7 @@ class Preset(Estimator):
     channel_order: str
     channel_axis: int | None
     random_state: Any
+    n_jobs: int | None
 
     _plan: ClassVar[Plan]
     _rules: ClassVar = {"network": NETWORK | NONE, **IMAGE_RULES, **RUN_RULES, "random_state": SEED}
@@ -126,7 +135,7 @@ class Preset(Estimator):
         self.n_bands_ = max(source.header.n_bands for source in sources)
         seed = draw_seed(self.random_state)
         order = take_turns(strata, seed, sample=not all_images)
-        boxes = self._boxes([sources[index] for index in order])
+        boxes = self._boxes(partly_held([sources[index] for index in order], self.n_jobs))
         learn_framing = keep_magnification if plan.keeps_magnification else keep_field_of_view
         self._framing = framing = learn_framing(boxes, self.max_side, plan.patch_size)
         frames = self._frames_of(boxes, framing)
@@ -193,23 +202,36 @@ class Preset(Estimator):
     ) -> FloatArray:
         """Measure each image with its own head, a batch at a time."""
         check_is_fitted(self)
-        frames = self._frames(self._sources(X))
+        sources = self._sources(X)
+        if self._framing is not None:
+            # A last image that is too small should not be found only after all the others.
+            for source in sources:
+                if not source.header.may_lack_data:
+                    self._framing.check_size(source)
+        return np.concatenate(
+            [
+                self._evaluate_batch(batch, measure, for_typicality)
+                for batch in held_batches(sources, self.n_jobs, IMAGES_AT_ONCE)
+            ]
+        )
+
+    def _evaluate_batch(
+        self, sources: Sequence[Source], measure: Measure, for_typicality: bool
+    ) -> FloatArray:
+        frames = self._frames(sources)
         numbers = self._head_numbers(frames)
-        executor = self._executor()
         parts = []
         members = partition(numbers)
         for some in members:
             head = self._heads[numbers[some[0]]]
-            own_frames = [frames[index] for index in some]
             sets = self._running_sets(head.compared if for_typicality else list(head.coefs))
             scored = {
                 name: one.first_views(1 if for_typicality else len(head.coefs[name]))
                 for name, one in sets.items()
             }
-            for batch in batches(0, len(own_frames)):
-                features = describe(scored, own_frames[batch], executor)
-                with single_threaded:
-                    parts.append(measure(head, self._sets, features))
+            features = describe(scored, [frames[index] for index in some], self._executor())
+            with single_threaded:
+                parts.append(measure(head, self._sets, features))
         return np.concatenate(parts)[np.argsort(np.concatenate(members))]
 
     def __getstate__(self) -> dict[str, Any]:

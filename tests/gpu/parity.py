@@ -21,6 +21,8 @@ def check(side, patch_size):
     images = [data.astronaut()[k : k + side, 170 : 173 + side] for k in (20, 110, 200)]
     masked = np.ma.masked_array(images[0], np.indices(images[0].shape).sum(axis=0) < side // 2)
     same_values([s.RawFeatureBank(list(CUES), scales=(1, 0.8), mirror=True)], masked, 1e-5)
+    large = np.tile(data.astronaut(), (2, 2, 1))
+    same_values([s.RawFeatureBank("rgb", max_side=side)], large, 1e-5)
     for descriptor in ("sift", "rootsift", "hog", "lbp", "hist"):
         same_values([s.DenseDescriptorExtractor(descriptor, patch_size=8, step=4)], images[1], 1e-3)
     bank = s.RawFeatureBank(["intensity", "kirsch"] if side < 32 else "l2emg")

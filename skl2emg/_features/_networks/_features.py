@@ -27,10 +27,11 @@ from skl2emg._engine import (
     several,
     with_shared_parameters,
 )
-from skl2emg._features._images import Grey, ImageStep, Resize
+from skl2emg._features._images import ImageStep
 from skl2emg._features._networks._loading import load_network
 from skl2emg._features._networks._maps import HeldNetworkMap, NetworkMap
 from skl2emg._features._networks._network import USUAL_SIZE, Network
+from skl2emg._features._preparing import Grey, Resize
 from skl2emg._io import Region
 
 NETWORK = Rule(

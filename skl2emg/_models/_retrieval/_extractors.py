@@ -54,7 +54,7 @@ class Image(NamedTuple):
     """Whether it has several bands that are not just one grey level."""
 
 
-def inspect_image(source: Source) -> Image:
+def crop_to_data(source: Source) -> Source:
     """Crop an image to its data, so that a small region of a large frame is not shrunk away."""
     cropped = source.cropped()
     height, width = cropped.header.shape
@@ -64,6 +64,12 @@ def inspect_image(source: Source) -> Image:
             f"{source.name} {verb} {height}x{width} pixels; ImageRetriever needs at least "
             f"{LEAST_SIDE}x{LEAST_SIDE}."
         )
+    return cropped
+
+
+def inspect_image(source: Source) -> Image:
+    """Find an image's data, and whether that has colour."""
+    cropped = crop_to_data(source)
     return Image(cropped, not cropped.is_grey())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from skl2emg._compute import IntArray
-from skl2emg._engine import transform_pipelines
+from skl2emg._engine import held_batches, partly_held, transform_pipelines
 from skl2emg._io import MaskedImage, Source, as_sources
 from skl2emg._matching import FusedIndex, MixtureDistance, Whitening
 from skl2emg._mixtures import Mixture
@@ -94,11 +94,20 @@ class Indexer:
         if catalogue.magnifications is None:
             names = catalogue.general.extractor_names
             return _by_image(names, [self._as_given(catalogue, name, entries) for name in names])
-        images = self._images(entries, catalogue.extractors)
+        factor = float(np.median(catalogue.magnifications))
+        sources, n_bands = self._sources(entries, catalogue.extractors)
+        descriptions = []
+        for batch in held_batches(sources, self._retriever.n_jobs, len(sources)):
+            descriptions += self._describe_queries(catalogue, factor, batch, n_bands)
+        return descriptions
+
+    def _describe_queries(
+        self, catalogue: Catalogue, factor: float, batch: list[Source], n_bands: int
+    ) -> list[Description]:
+        images = self._inspect(batch, n_bands)
         sources = [image.source for image in images]
         needs = [catalogue.needs(image.in_colour) for image in images]
         descriptions = self._describe(catalogue.extractors, sources, needs)
-        factor = float(np.median(catalogue.magnifications))
         return self._at_better_magnification(catalogue, factor, sources, descriptions)
 
     def _as_given(self, catalogue: Catalogue, name: str, entries: list[Any]) -> Any:
@@ -110,14 +119,19 @@ class Indexer:
             extractor = self._retriever._running(extractor)
         return extractor.transform(entries)
 
-    def _images(self, entries: list[Any], extractors: Mapping[str, Any]) -> list[Image]:
+    def _sources(
+        self, entries: list[Any], extractors: Mapping[str, Any]
+    ) -> tuple[list[Source], int]:
+        """Return the images, and the number of bands that those in colour must have."""
         sources = as_sources(entries, self._retriever.channel_order, self._retriever.channel_axis)
         if "colours" in extractors:
             n_bands = extractors["colours"][0].n_bands_
         else:
             n_bands = max(source.header.n_bands for source in sources)
         # A last band that only looks like transparency must not decide what is cropped.
-        sources = [source.for_bands(n_bands) for source in sources]
+        return [source.for_bands(n_bands) for source in sources], n_bands
+
+    def _inspect(self, sources: list[Source], n_bands: int) -> list[Image]:
         images = self._executor.apply(inspect_image, sources)
         for source, in_colour in images:
             if in_colour and source.header.n_bands != n_bands:
@@ -185,7 +199,8 @@ class Indexer:
     def _with_images(self, old: Catalogue | None, entries: list[Any]) -> Catalogue:
         """Index images with the default extractors, after those of an old catalogue if any."""
         extractors = {} if old is None else dict(old.extractors)
-        images = self._images(entries, extractors)
+        sources, n_bands = self._sources(entries, extractors)
+        images = self._inspect(partly_held(sources, self._retriever.n_jobs), n_bands)
         sources = [image.source for image in images]
         all_rows = np.arange(len(images))
         colour_rows = np.flatnonzero([image.in_colour for image in images])

@@ -21,7 +21,7 @@ from skl2emg._io import Source, as_sources
 from skl2emg._matching import MAX_GROWTH, Neighbours
 from skl2emg._models._descriptors import PipelineBuilder, SpectralL2EMG
 from skl2emg._models._network_sets import choose_layers
-from skl2emg._models._retrieval._extractors import LEAST_SIDE, inspect_image
+from skl2emg._models._retrieval._extractors import LEAST_SIDE, crop_to_data
 
 if TYPE_CHECKING:
     from skl2emg._models._retrieval._retriever import ImageRetriever
@@ -160,7 +160,7 @@ class VectorIndexer:
         sources = as_sources(entries, retriever.channel_order, retriever.channel_axis)
         n_bands = n_bands or max(source.header.n_bands for source in sources)
         sources = [source.for_bands(n_bands) for source in sources]
-        return [image.source for image in retriever._executor().apply(inspect_image, sources)]
+        return retriever._executor().apply(crop_to_data, sources)
 
     def _describe(self, extractors: list[Pipeline], sources: list[Source]) -> FloatArray:
         running = [self._retriever._running(extractor) for extractor in extractors]
