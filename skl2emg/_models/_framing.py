@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from skl2emg._compute import BoolArray
+from skl2emg._compute import BoolArray, IntArray
 from skl2emg._io import Region, Source, whole
 
 # Sets of smaller images are enlarged to this shorter side, so that every scale has patches.
@@ -23,6 +23,8 @@ _LEAST_FIRST_SCALE = 0.5
 # A square of this many patches across, with this share of valid pixels, holds a valid patch.
 _SAFE_PATCHES = 4 / 3
 _SAFE_COVER = 0.7
+# A first look for such a square moves it by this part of its side at a time.
+_GLANCES_PER_SIDE = 4
 
 
 class Frame(NamedTuple):
@@ -105,6 +107,13 @@ def keep_field_of_view(boxes: Sequence[Source], max_side: int | None, patch_size
     return Framing(zoom, longest_side, None, patch_size)
 
 
+def _has_safe_square(totals: IntArray, side: int, step: int) -> bool:
+    """Tell whether a square is nearly full of data, of those that lie ``step`` apart."""
+    rows = totals[side::step] - totals[:-side:step]
+    counts = rows[:, side::step] - rows[:, :-side:step]
+    return bool(counts.max() >= _SAFE_COVER * side**2)
+
+
 def _least_scale(valid: BoolArray, patch_size: int) -> float:
     """Return how far a masked image can be shrunk, in steps of half an octave. 0 is no limit."""
     # Of shape (height + 1, width + 1): the valid pixels above and to the left of each corner.
@@ -112,8 +121,9 @@ def _least_scale(valid: BoolArray, patch_size: int) -> float:
     for n_steps in itertools.count(1):
         side = round(_SAFE_PATCHES * patch_size * 2 ** (n_steps / 2))
         clipped = min(side, *valid.shape)
-        rows = totals[clipped:] - totals[:-clipped]
-        if (rows[:, clipped:] - rows[:, :-clipped]).max() < _SAFE_COVER * clipped**2:
+        # A few squares mostly settle it.
+        steps = (math.ceil(clipped / _GLANCES_PER_SIDE), 1)
+        if not any(_has_safe_square(totals, clipped, step) for step in steps):
             return 2 ** (-(n_steps - 1) / 2)
         if clipped < side:
             break
