@@ -13,6 +13,8 @@ import skl2emg as s
 # The L2EMG paper's best on Scene-15, from Table 6b.
 PAPER_SCENES = 90.2
 CROP_SIDE = 128
+# With more labels a class, the splits differ less, so fewer give as sure a mean.
+KTH_SPLITS = {1: 20, 5: 20, 10: 10, 40: 5}
 
 
 def fisher():
@@ -26,7 +28,7 @@ def matching():
 def pipelines_kth(options):
     """Both plain pipelines on KTH-TIPS, 40 training images a class."""
     X, y = load(options, "kth-tips")
-    folds = splits(options, y, 40, 20)
+    folds = splits(options, y, 40, KTH_SPLITS[40])
     report("Fisher pipeline", *accuracy(fisher(), X, y, folds))
     report("SR-EMD pipeline", *accuracy(matching(), X, y, folds))
 
@@ -50,7 +52,8 @@ def preset_kth(options):
     """SREMDClassifier on KTH-TIPS."""
     X, y = load(options, "kth-tips")
     for n_train, published in POSTER_KTH["d(M)"].items():
-        scores, seconds = accuracy(s.SREMDClassifier(), X, y, splits(options, y, n_train, 20))
+        folds = splits(options, y, n_train, KTH_SPLITS[n_train])
+        scores, seconds = accuracy(s.SREMDClassifier(), X, y, folds)
         cells = summary(scores, seconds)
         add_row({"Labels a class": n_train, **cells, "The poster's best": published})
 

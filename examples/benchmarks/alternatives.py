@@ -16,7 +16,7 @@ from tables import add_row
 import skl2emg as s
 
 # Each set, its training images a class, and its number of splits.
-PROTOCOLS = [("kth-tips", 10, 20), ("scene-15", 100, 5)]
+PROTOCOLS = [("kth-tips", 10, 10), ("scene-15", 100, 5)]
 # Eight neighbours give 58 uniform patterns, and the others share a bin.
 N_PATTERNS = 59
 PROBE_SIDE = 224
