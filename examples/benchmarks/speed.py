@@ -18,7 +18,7 @@ SERIAL = [
     *(coding.fisher, coding.thumbnails, coding.words, coding.kmeans),
     *(transport.bins, transport.objective, transport.matching, transport.retrieval),
     *(geometry.geometry, helpers.models, helpers.data_sets, helpers.plots),
-    *(models.jobs, models.network),
+    *(models.jobs, models.large_files, models.network),
 ]
 THREADED = [
     *(scaling.threads, scaling.memory, scaling.search),

@@ -79,6 +79,10 @@ def photographs(count, height=375, width=500):
     return images
 
 
+def in_colour(images):
+    return [np.dstack([image, image[::-1], image // 2]) for image in images]
+
+
 def numpy_moments(features, size=16, step=2):
     """Each patch's second moments of [features, 1], by integral images."""
     planes = [*features.transpose(2, 0, 1).astype(float, order="C"), np.ones(features.shape[:2])]
@@ -118,8 +122,8 @@ def mixtures(count, n_components):
     return make_pipeline(s.RawFeatureBank(), extractor).fit_transform(images)
 
 
-def saved(folder, images):
-    paths = [str(Path(folder, f"{k}.png")) for k in range(len(images))]
+def saved(folder, images, suffix=".png"):
+    paths = [str(Path(folder, f"{k}{suffix}")) for k in range(len(images))]
     for path, image in zip(paths, images):
         cv2.imwrite(path, image)
     return paths

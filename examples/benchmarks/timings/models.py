@@ -1,11 +1,13 @@
 """The estimators for whole jobs. Their own scripts time them beside peers, on real data."""
 
+import tempfile
 from functools import partial
 
+import cv2
 import numpy as np
 from sklearn.pipeline import make_pipeline
 from tables import add_row, rounded
-from timing import compare, evaluate, photographs, seconds
+from timing import compare, evaluate, in_colour, photographs, saved, seconds
 
 import skl2emg as s
 
@@ -41,6 +43,26 @@ def jobs(_):
             "One image, ms": rounded(1e3 * using),
         }
         add_row({"Model": type(model).__name__, **cells})
+
+
+def large_files(_):
+    """One large file, for the models that shrink it, beside decoding it."""
+    kinds = {
+        "a colour JPEG of 4000x3000": (in_colour(photographs(4, 3000, 4000)), ".jpg"),
+        "a 16-bit TIFF of 2048x2048": (np.uint16(photographs(4, 2048, 2048)) * 16, ".tif"),
+    }
+    models = [
+        (s.SREMDClassifier(), "predict"),
+        (s.L2EMGClassifier(), "predict"),
+        (s.ImageRetriever(n_neighbors=2), "kneighbors"),
+    ]
+    for kind, (images, suffix) in kinds.items():
+        with tempfile.TemporaryDirectory() as folder:
+            *train, path = saved(folder, images, suffix)
+            floor = {"floor: cv2.imread": partial(cv2.imread, path, cv2.IMREAD_UNCHANGED)}
+            for model, method in models:
+                use = partial(getattr(model.fit(train, [0, 1, 1]), method), [path])
+                compare(f"{type(model).__name__}, {kind}", use, **floor)
 
 
 def network(_):

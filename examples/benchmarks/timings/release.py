@@ -25,7 +25,8 @@ CASES = {
     "512x384 colour arrays": ("corel-1000", (512, 384), 2),
 }
 
-# It takes a model's name and its data, and then the name of each call to make.
+# It takes a model's name and its data, and then the name of each call to make. It answers with the
+# blend of descriptors that the model has chosen.
 _SERVER = """
 import pickle, sys, skl2emg
 while request := pickle.load(sys.stdin.buffer):
@@ -35,7 +36,7 @@ while request := pickle.load(sys.stdin.buffer):
     else:
         method, arguments = calls[request]
         getattr(model, method)(*arguments)
-    print(flush=True)
+    print(getattr(model, "blend_", ""), flush=True)
 """
 
 
@@ -53,8 +54,10 @@ def _serving(folder):
         def ask(request):
             pickle.dump(request, server.stdin)
             server.stdin.flush()
-            if not server.stdout.readline() and request is not None:
+            answer = server.stdout.readline()
+            if not answer and request is not None:
                 sys.exit("The older release failed.")
+            return answer.decode().strip()
 
         yield ask
         ask(None)
@@ -86,7 +89,7 @@ def _compare(name, calls, ask):
         ours, theirs = seconds(partial(getattr(model, method), *arguments), partial(ask, work))
         cells[f"{work}, ms"] = rounded(1e3 * ours)
         cells[f"{work}, ratio"] = rounded(theirs / ours, 2)
-    return cells
+    return cells | {"Its blend": ask("Predict one")}
 
 
 def release(options):

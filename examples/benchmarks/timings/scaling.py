@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 from tables import add_row, rounded
-from timing import mixtures, one_thread, photographs, row, saved, seconds
+from timing import in_colour, mixtures, one_thread, photographs, row, saved, seconds
 
 import skl2emg as s
 from timings.models import list_jobs
@@ -37,10 +37,6 @@ def python(script, *arguments, **environment):
     return subprocess.run(
         command, env=os.environ | environment, check=True, stdout=subprocess.PIPE, text=True
     ).stdout
-
-
-def in_colour(images):
-    return [np.dstack([image, image[::-1], image // 2]) for image in images]
 
 
 def _two_against_one(work, function, *arguments):
@@ -203,16 +199,13 @@ def compiling(_):
     with tempfile.TemporaryDirectory() as folder:
         paths = saved(folder, images)
 
-        def compile_job(name, job):
-            empty_cache = str(Path(folder, name))
-            return _in_new_process(_COMPILING, (*job, paths), NUMBA_CACHE_DIR=empty_cache)
-
         jobs = _all_jobs(images)
         # The regressor and the vectorizer compile what SREMDClassifier does.
         del jobs["SREMDRegressor"], jobs["ImageVectorizer"]
-        with ThreadPoolExecutor(2) as pool:
-            for name, elapsed in zip(jobs, pool.map(compile_job, jobs, jobs.values())):
-                add_row({"Model": name, "CPU seconds": f"{elapsed:.1f}"})
+        for name, job in jobs.items():
+            empty_cache = str(Path(folder, name))
+            elapsed = _in_new_process(_COMPILING, (*job, paths), NUMBA_CACHE_DIR=empty_cache)
+            add_row({"Model": name, "CPU seconds": f"{elapsed:.1f}"})
 
 
 _LARGE_FIT = """
