@@ -59,6 +59,12 @@ def test_each_call_decodes_a_file_once(model, method, files, decodings):
     assert_allclose(found, getattr(model, method)(arrays), atol=1e-9)
 
 
+def test_the_detector_decodes_a_file_once(files, decodings):
+    detector = s.DefectDetector().fit(files[:4])
+    detector.anomaly_maps(files[4:])
+    assert decodings == dict.fromkeys(files, 1)
+
+
 def test_a_batch_fits_the_memory_and_frees_it(files, monkeypatch):
     monkeypatch.setattr(_holding, "_BYTES_PER_THREAD", 3 * SIDE * SIDE * 3)
     sources = as_sources(files)

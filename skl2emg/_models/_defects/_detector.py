@@ -26,6 +26,7 @@ from skl2emg._engine import (
     configured,
     draw_seed,
     one_of,
+    partly_held,
     several,
     with_shared_parameters,
 )
@@ -357,7 +358,7 @@ class DefectDetector(OutlierMixin, Estimator):
 
     def _sources(self, X: Any) -> list[Source]:
         self._validate()
-        return as_sources(X, self.channel_order, self.channel_axis)
+        return partly_held(as_sources(X, self.channel_order, self.channel_axis), self.n_jobs)
 
     def _start(self, sources: Sequence[Source]) -> _Fitted:
         """Settle how images are read, and which of their aspects are inspected."""
