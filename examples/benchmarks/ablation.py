@@ -43,7 +43,8 @@ class Study:
         self.labels = labels[pool[order]]
         self.test_labels = labels[test]
         self.training = training
-        frames = model._frames(model._sources(self.test))
+        boxes = model._boxes(model._sources(self.test))
+        frames = [model._framing.frame(box, find_grey=False) for box in boxes]
         self.test_features = describe(training.sets, frames, training.executor)
 
     def add_mixtures(self, n_components):

@@ -28,6 +28,8 @@ from skl2emg.geometry import GroundDistance, embed
 _POWER = 1.5
 # So many Gaussians make one task for a thread.
 _GAUSSIANS_AT_ONCE = 32
+# So many stay in cache as float64. A copy of all would take longer than an image does.
+_COEFS_AT_ONCE = 2**16
 
 Features = Mapping[str, FloatArray]
 """For each feature set, an array of shape (n_views, n_images, n_features)."""
@@ -127,12 +129,9 @@ class FittedSet:
         return similarities(points, landmarks[:n_views], squares[:n_views].ravel())
 
     def basis(self, features: FloatArray, width: int) -> FloatArray:
-        """Return the (views, images, width) values that coefficients multiply.
-
-        They are float64, in which sums do not depend on the size of the batch.
-        """
+        """Return the (views, images, width) values that coefficients multiply."""
         if self.landmarks is None:
-            return features.astype(np.float64)
+            return features
         kernel = self.similarities(features, width // self.landmarks.shape[1])
         return kernel.reshape(*features.shape[:2], width)
 
@@ -165,8 +164,19 @@ class Head:
         total = self.intercept
         for name, coefs in self.coefs.items():
             basis = sets[name].basis(features[name][: len(coefs)], coefs.shape[2])
-            total = total + (basis @ coefs.mT).sum(axis=0)
+            total = total + _wide_product(basis, coefs).sum(axis=0)
         return total
+
+
+def _wide_product(basis: FloatArray, coefs: FloatArray) -> FloatArray:
+    """Return ``basis @ coefs.mT`` in float64, whose sums do not depend on the size of the batch."""
+    n_views, n_outputs, width = coefs.shape
+    product = np.zeros((n_views, basis.shape[1], n_outputs))
+    n_columns = max(_COEFS_AT_ONCE // n_outputs, 1)
+    for first in range(0, width, n_columns):
+        columns = slice(first, first + n_columns)
+        product += basis[..., columns].astype(float) @ coefs[..., columns].astype(float).mT
+    return product
 
 
 def _embed(gaussians: Sequence[Mixture], *, has_views: bool) -> FloatArray:

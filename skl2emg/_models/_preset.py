@@ -114,11 +114,9 @@ class Preset(Estimator):
     def _frames(self, sources: Sequence[Source]) -> list[Frame]:
         if self._framing is None:
             return [Frame([source], [whole(source.header.shape)]) for source in sources]
-        return self._frames_of(self._boxes(sources), self._framing)
-
-    def _frames_of(self, boxes: Sequence[Source], framing: Framing) -> list[Frame]:
-        # Only a model of colour images treats grey ones apart.
-        return self._executor().apply(partial(framing.frame, find_grey=self.n_bands_ == 3), boxes)
+        # Only a second head treats grey images apart.
+        frame = partial(self._framing.frame, find_grey=len(self._heads) > 1)
+        return self._executor().apply(frame, self._boxes(sources))
 
     def _training_set(
         self, plan: Plan, sources: Sequence[Source], strata: IntArray, *, all_images: bool = True
@@ -138,7 +136,7 @@ class Preset(Estimator):
         boxes = self._boxes(partly_held([sources[index] for index in order], self.n_jobs))
         learn_framing = keep_magnification if plan.keeps_magnification else keep_field_of_view
         self._framing = framing = learn_framing(boxes, self.max_side, plan.patch_size)
-        frames = self._frames_of(boxes, framing)
+        frames = self._executor().apply(partial(framing.frame, find_grey=self.n_bands_ == 3), boxes)
 
         # The colours of some classes would tell nothing but that the others were shot in grey.
         in_colour = order[[not frame.is_grey for frame in frames]]
