@@ -50,7 +50,7 @@ from skl2emg._models import (
 from skl2emg._transport import sr_emd, sr_emd_plan
 from skl2emg.geometry import GroundDistance
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Codes",
