@@ -109,10 +109,9 @@ class Resize(Stage):
 
 @dataclass(frozen=True)
 class ShrunkIntensities(Resize):
-    """`Intensities` and then `Resize`, in one pass over stored values that have a divisor."""
+    """`Intensities` and then `Resize`, in one pass over the stored values."""
 
     units: Units
-    divisor: float
 
     def compute(self, source: Block, region: Region) -> FloatArray:
         if source.device is not CPU:
@@ -128,10 +127,10 @@ class ShrunkIntensities(Resize):
             cells = down.cells[new]
             old = slice(int(cells.min()), int(cells.max()) + 1)
             stored = source.part((old, slice(0, width))).values
+            zero, span = self.units.line(stored.dtype)
             own = Taps(cells - old.start, down.weights[new])
             for image in range(len(source.sources)):
-                out[:, image, new] = resize_stored(stored[:, image], own, across)
-        out /= self.divisor
+                out[:, image, new] = resize_stored(stored[:, image], zero, own, across) / span
         return out
 
 
@@ -168,13 +167,13 @@ def from_stored(header: Header, units: Units, stages: Chain) -> Chain:
         return isinstance(stage, Resize) and math.prod(stage.shape) < n_pixels
 
     is_large = n_pixels >= _MIN_LARGE_PIXELS and header.n_bands <= _MAX_RESIZED_BANDS
-    divisor = units.divisor(header.dtype) if header.dtype in _USUAL_TYPES else None
-    if not (is_large and divisor and any(shrinks(chain[0]) for chain in levels.chains)):
+    is_usual = header.dtype in _USUAL_TYPES
+    if not (is_large and is_usual and any(shrinks(chain[0]) for chain in levels.chains)):
         return (intensities, *stages)
     chains: list[Chain] = []
     for first, *others in levels.chains:
         if isinstance(first, Resize) and shrinks(first):
-            chains.append((ShrunkIntensities(first.shape, units, divisor), *band_maps, *others))
+            chains.append((ShrunkIntensities(first.shape, units), *band_maps, *others))
         else:
             chains.append((intensities, *band_maps, first, *others))
     return (Levels(tuple(chains)),)

@@ -97,7 +97,9 @@ def resize_down(planes: FloatArray, out: FloatArray) -> None:
 
 
 @jit
-def _mix_rows(rows: Array, down: Taps, across: Taps, line: FloatArray, out: FloatArray) -> None:
+def _mix_rows(
+    rows: Array, zero: np.float32, down: Taps, across: Taps, line: FloatArray, out: FloatArray
+) -> None:
     """Do `resize_stored` for (height, width * n_bands) rows. ``line`` is as long as one."""
     n_bands, n_rows, n_columns = out.shape
     for row in range(n_rows):
@@ -107,7 +109,7 @@ def _mix_rows(rows: Array, down: Taps, across: Taps, line: FloatArray, out: Floa
             stored = rows[down.cells[row, tap]]
             weight = np.float32(down.weights[row, tap])
             for k in range(len(line)):
-                line[k] += weight * np.float32(stored[k])
+                line[k] += weight * (np.float32(stored[k]) - zero)
         for column in range(n_columns):
             for band in range(n_bands):
                 total = 0.0
@@ -117,13 +119,20 @@ def _mix_rows(rows: Array, down: Taps, across: Taps, line: FloatArray, out: Floa
                 out[band, row, column] = total
 
 
-def resize_stored(planes: Array, down: Taps, across: Taps) -> FloatArray:
-    """Resize (n_bands, height, width) NumPy planes. They are copied unless interleaved."""
+def resize_stored(planes: Array, zero: float, down: Taps, across: Taps) -> FloatArray:
+    """Resize ``planes - zero``, for NumPy planes of shape (n_bands, height, width).
+
+    They are copied unless their bands are interleaved in memory.
+    """
     if planes.strides[0] < 0:
         # These are BGR pixels. Reversing the result saves copying them.
-        return resize_stored(planes[::-1], down, across)[::-1]
+        return resize_stored(planes[::-1], zero, down, across)[::-1]
     n_bands, height, width = planes.shape
     rows = np.ascontiguousarray(planes.transpose(1, 2, 0)).reshape(height, width * n_bands)
+    line = np.empty(width * n_bands, np.float32)
     out = np.empty((n_bands, len(down.cells), len(across.cells)), np.float32)
-    _mix_rows(rows, down, across, np.empty(width * n_bands, np.float32), out)
+    # The zero goes first, to keep the digits. What float32 loses of it goes last.
+    rounded_zero = np.float32(zero)
+    _mix_rows(rows, rounded_zero, down, across, line, out)
+    out -= zero - float(rounded_zero)
     return out

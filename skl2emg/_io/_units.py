@@ -129,7 +129,7 @@ class Units:
         """Return the fields after the first three, as plain state for a step to store."""
         return dict(list(asdict(self).items())[3:])
 
-    def _line(self, dtype: np.dtype) -> tuple[float, float]:
+    def line(self, dtype: np.dtype) -> tuple[float, float]:
         """Return the value of a type that becomes 0, and the span that becomes 1."""
         if self.stated:
             return self.offset, self.scale
@@ -143,22 +143,17 @@ class Units:
             white = full_scale(dtype)
         return self.offset * white, self.scale * white
 
-    def divisor(self, dtype: np.dtype) -> float | None:
-        """Return what to divide values of a type by, or None if float32 would not do for that."""
-        zero, span = self._line(dtype)
-        # Where float32 holds both numbers exactly, its quotient is as good as float64's.
-        fits = dtype.itemsize <= 2 or dtype == np.float32
-        return span if fits and zero == 0 and 1 <= span <= 2**24 and span.is_integer() else None
-
     def apply(self, values: Array) -> FloatArray:
         """Return C-ordered float32 intensities, for NumPy or CuPy values of any shape."""
-        if divisor := self.divisor(values.dtype):
+        zero, span = self.line(values.dtype)
+        # Where float32 holds both numbers exactly, its quotient is as good as float64's.
+        fits = values.dtype.itemsize <= 2 or values.dtype == np.float32
+        if fits and zero == 0 and 1 <= span <= 2**24 and span.is_integer():
             intensities = values.astype(np.float32, order="C")
-            if divisor != 1:
-                intensities /= divisor
+            if span != 1:
+                intensities /= span
             return intensities
         # The offset goes first, in float64, to keep the digits.
-        zero, span = self._line(values.dtype)
         intensities = values.astype(np.float64, order="C")
         if zero:
             intensities -= zero
@@ -190,7 +185,7 @@ class Units:
         if not self.dtype:
             return pixels, -np.inf, np.inf
         pixels, low, high = without_fill(pixels, source)
-        zero, span = self._line(source.header.dtype)
+        zero, span = self.line(source.header.dtype)
         floor = zero + (1 - self.ceiling) * span
         ceiling = zero + self.ceiling * span
         if self.textured and (low < floor or high > ceiling):
@@ -229,7 +224,7 @@ class Units:
 
     def _differs(self, values: FloatArray, dtype: np.dtype, parts: list[Pixels]) -> bool:
         """Tell whether an image's values are in other units than the training images'."""
-        zero, span = self._line(dtype)
+        zero, span = self.line(dtype)
         typical = _level(values, 0.5)
         if abs(typical - zero) > _MAX_EXCESS * span:
             return True
@@ -270,7 +265,7 @@ class Units:
 
     def _is_no_measurement(self, values: FloatArray, dtype: np.dtype) -> bool:
         """Tell whether values are an 8-bit picture's, which was stretched by an unknown factor."""
-        zero, span = self._line(dtype)
+        zero, span = self.line(dtype)
         least_top, greatest_top = _EIGHT_BIT_TOPS
         if dtype == _UINT8:
             return not least_top <= zero + span <= greatest_top
@@ -280,7 +275,7 @@ class Units:
 
     def _refusal(self, source: Source, values: FloatArray) -> ValueError:
         trained = np.dtype(self.dtype or source.header.dtype)
-        zero, span = self._line(trained)
+        zero, span = self.line(trained)
         kind = f"{self.dtype} " if self.dtype else ""
         return ValueError(
             f"{source.name} is {source.header.dtype} with values from {values.min():.6g} to "

@@ -40,6 +40,13 @@ def test_every_scale_matches_opencv(large, stored):
         assert_allclose(found, shrunk(large, found), atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_a_narrow_range_far_from_zero_keeps_its_digits(large, dtype):
+    low = 50_000.1
+    [found] = levels(large.astype(dtype) + 50_000, max_side=200, intensity_range=(low, low + 255))
+    assert_allclose(found, shrunk(large - 0.1, found), atol=1e-6)
+
+
 def test_the_grey_level_and_the_mirror_follow(large):
     plain, mirrored = levels(large, "intensity", max_side=200, mirror=True)
     assert_allclose(plain[..., 0], shrunk(large, plain) @ [0.299, 0.587, 0.114], atol=1e-5)
