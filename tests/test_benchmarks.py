@@ -25,6 +25,18 @@ def test_the_pages_include_exactly_the_tables_that_were_written():
     assert included == set(DOCS.glob("benchmarks/tables/*.csv"))
 
 
+def test_the_readmes_own_figures_stand_in_the_tables():
+    written = set()
+    for path in DOCS.glob("benchmarks/tables/*.csv"):
+        if not path.name.startswith(("speed-", "avx2-", "ablation-")):
+            written.update(*csv.reader(path.read_text("utf-8").splitlines()))
+    section = (ROOT / "README.md").read_text("utf-8").split("## What to expect")[1].split("##")[0]
+    rows = [line.split("|") for line in section.splitlines() if line.startswith("|")]
+    quoted = {figure for row in rows for figure in re.findall(r"\d+\.\d+", " ".join(row[-3:]))}
+    assert len(quoted) > 10
+    assert quoted <= written
+
+
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     """Return a function that runs a small experiment, whose tables go to tmp_path."""
