@@ -53,8 +53,7 @@ def jit(function: Function) -> Function:
     # Numba names cache files after the function and checks only the defining file, so the
     # digest in the name is what retires code whose helpers have changed.
     function.__qualname__ += f"_{_compiled_code_digest()}"
-    # No C code calls these loops, and a wrapper for it would hold a second copy to compile.
-    compiled = numba.njit(function, nogil=True, _nrt=False, no_cfunc_wrapper=True, **_OPTIONS)
+    compiled = numba.njit(function, nogil=True, _nrt=False, **_OPTIONS)
     with suppress(RuntimeError):  # No folder is writable, so every process compiles for itself.
         compiled.enable_caching()
     return compiled
