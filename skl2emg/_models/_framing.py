@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from skl2emg._compute import BoolArray, IntArray
+from skl2emg._compute import Array, BoolArray
 from skl2emg._io import Region, Source, whole
 
 # Sets of smaller images are enlarged to this shorter side, so that every scale has patches.
@@ -107,7 +107,7 @@ def keep_field_of_view(boxes: Sequence[Source], max_side: int | None, patch_size
     return Framing(zoom, longest_side, None, patch_size)
 
 
-def _has_safe_square(totals: IntArray, side: int, step: int) -> bool:
+def _has_safe_square(totals: Array, side: int, step: int) -> bool:
     """Tell whether a square is nearly full of data, of those that lie ``step`` apart."""
     rows = totals[side::step] - totals[:-side:step]
     counts = rows[:, side::step] - rows[:, :-side:step]
