@@ -194,9 +194,7 @@ def _without_alpha(stored: Pixels, layout: Layout) -> Pixels:
         valid = both(valid, layout.palette[:, 3].take(samples[..., 0]) > 0)
     if layout.alpha is not None:
         valid = both(valid, samples[..., layout.alpha.band] > 0)
-        if layout.alpha.band == layout.n_samples - 1:
-            # One copy now saves a slower one for each scale.
-            return Pixels(np.ascontiguousarray(samples[..., :-1]), valid)
+        # This copies. A view would be copied later, and again for each scale.
         return Pixels(np.delete(samples, layout.alpha.band, axis=2), valid)
     if layout.no_data:
         matches = [_matches(samples[..., band], value) for band, value in layout.no_data]
